@@ -1,0 +1,73 @@
+//! The command line: its options, their other sources, and one file for each command.
+
+mod config;
+mod doctor;
+mod open;
+mod options;
+mod record;
+
+use crate::collect::launch::NotStarted;
+use crate::collect::library;
+use crate::devices::poller;
+use crate::profile::Profile;
+use crate::report::{self, Layout, text};
+use anyhow::Result;
+use options::Action;
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
+
+/// rprof's own failure, where any other status could be the command's.
+const RUN_FAILED: u8 = 125;
+const BAD_INPUT: u8 = 2;
+
+/// Runs the command line, and returns the exit status.
+pub fn main() -> u8 {
+    // A closed standard stream stays closed for the command, but no file of ours may take its number.
+    while let Some(placeholder) = std::fs::File::open("/dev/null").ok().filter(|file| file.as_raw_fd() <= 2) {
+        let _ = placeholder.into_raw_fd();
+    }
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let is_run = arguments
+        .iter()
+        .skip(1)
+        .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
+        .is_some_and(|word| word == "run");
+    let outcome = config::parse(arguments).and_then(|options| {
+        let level = if options.verbose { tracing::Level::DEBUG } else { tracing::Level::WARN };
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).without_time().init();
+        perform(options.action)
+    });
+    let _ = std::io::stdout().flush();
+    outcome.unwrap_or_else(|error| {
+        say(&format!("rprof: {}\n", text::plain(&format!("{error:#}"))));
+        error.downcast_ref::<NotStarted>().map_or(if is_run { RUN_FAILED } else { BAD_INPUT }, |error| error.status)
+    })
+}
+
+fn perform(action: Action) -> Result<u8> {
+    match action {
+        Action::Run(run) => return record::run(run),
+        Action::Doctor => return doctor::run(),
+        Action::Attach(attach) => record::attach(attach)?,
+        Action::Collect { pid, recording } => record::adopt(pid, recording)?,
+        Action::Report { trace, top } => {
+            let summary =
+                report::summary(&Profile::read(&trace)?, &trace, &Layout { width: width(std::io::stdout()), top });
+            std::io::stdout().write_all(summary.as_bytes())?;
+        }
+        Action::Open(open) => open::run(&open)?,
+        Action::Library => writeln!(std::io::stdout(), "{}", library::install_standalone()?.display())?,
+        Action::PollGpus { backend } => poller::serve(backend)?,
+    }
+    Ok(0)
+}
+
+/// Writes to standard error, which may be closed or full: that must not change how rprof ends.
+fn say(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+fn width(stream: impl AsFd) -> usize {
+    terminal_size::terminal_size_of(stream).map_or(120, |(width, _)| width.0.into())
+}

@@ -1,0 +1,274 @@
+//! Follows the GPU pollers: writes their tracks, keeps each card's totals, and finds which cards the job used.
+
+use super::counters::PERCENT;
+use super::recorder::Feed;
+use super::tree::Tree;
+use super::{Waker, procfs};
+use crate::devices::poller::{Poller, Report};
+use crate::devices::{Backend, Card, Client, Metric, Metrics};
+use crate::perfetto::proto::{self, gpu::Use, trace_packet::Data};
+use crate::perfetto::{Counter, Group, Unit};
+use crate::sys::clock::{self, MILLISECOND, SECOND};
+use std::sync::LazyLock;
+
+/// A library that says nothing for this long at its start is taken to hang. Waking eight cold cards takes seconds.
+const START_PATIENCE: u64 = 15 * SECOND;
+/// How long the end of a run waits for the last reading.
+const END_PATIENCE: u64 = 300 * MILLISECOND;
+
+/// Drivers list their clients by the host's pids, which mean nothing inside a container.
+static HAS_HOST_PIDS: LazyLock<bool> =
+    LazyLock::new(|| std::fs::read_link("/proc/self/ns/pid").is_ok_and(|name| name.as_os_str() == "pid:[4026531836]"));
+
+struct Running {
+    poller: Poller,
+    /// For each of its cards, the place in the run's list.
+    places: Option<Vec<usize>>,
+    heard: u64,
+    /// The last pause between its readings.
+    pace: u64,
+}
+
+struct Gpu {
+    card: Card,
+    totals: proto::Gpu,
+    /// The last reading.
+    last: Option<(u64, Metrics)>,
+    /// Time with a reading of the load, and the part of it that was busy.
+    observed: f64,
+    busy: f64,
+    /// Energy by the card's counter (first and last), and by its power.
+    counter: Option<(f64, f64)>,
+    integrated: Option<f64>,
+    /// Clients that were there before the job could be.
+    earlier: Vec<u32>,
+    /// When the job's processes were last searched for the card's device file, and how many had it mapped.
+    searched: (u64, usize),
+    changed: bool,
+}
+
+#[derive(Default)]
+pub struct Gpus {
+    running: Vec<Running>,
+    gpus: Vec<Gpu>,
+}
+
+fn counter(metric: Metric, is_apu: bool) -> Counter {
+    let (celsius, megahertz) = (Unit::Named("°C"), Unit::Named("MHz"));
+    match metric {
+        Metric::Busy => Counter::new("Busy", PERCENT),
+        Metric::MemoryBusy => Counter::new("Memory busy", PERCENT),
+        Metric::Memory => Counter::new(if is_apu { "GTT used" } else { "VRAM used" }, Unit::Bytes),
+        Metric::Power => Counter::new(if is_apu { "Socket power (with CPU)" } else { "Power" }, Unit::Named("W")),
+        Metric::Energy => Counter::new("Energy", Unit::Named("J")),
+        Metric::Temperature => Counter::new("Temperature", celsius),
+        Metric::MemoryTemperature => Counter::new("Memory temperature", celsius),
+        Metric::Clock => Counter::new("Clock", megahertz),
+        Metric::MemoryClock => Counter::new("Memory clock", megahertz),
+        Metric::Throttled => Counter::new("Throttled", PERCENT),
+        Metric::XccBusy(xcc) => Counter { name: format!("XCC {xcc} busy").into(), unit: PERCENT },
+    }
+}
+
+impl Gpus {
+    pub fn start(&mut self, waker: &Waker, tree: &mut Tree) {
+        Backend::present().into_iter().for_each(|backend| self.launch(backend, waker, tree));
+    }
+
+    fn launch(&mut self, backend: Backend, waker: &Waker, tree: &mut Tree) {
+        match Poller::start(backend) {
+            Ok(poller) => {
+                waker.watch(poller.output());
+                tree.helpers.insert(poller.pid());
+                self.running.push(Running { poller, places: None, heard: clock::now(), pace: 0 });
+            }
+            Err(error) => tree.feed.note(format!("no {} counters: {error:#}", backend.name())),
+        }
+    }
+
+    pub fn receive(&mut self, waker: &Waker, tree: &mut Tree) {
+        for mut running in std::mem::take(&mut self.running) {
+            let open = self.take_reports(&mut running, tree);
+            let patience = if running.places.is_some() { 3 * SECOND + 3 * running.pace } else { START_PATIENCE };
+            if open && clock::now() < running.heard + patience {
+                self.running.push(running);
+                continue;
+            }
+            if open {
+                running.poller.kill();
+            }
+            // One that found no cards, or has said why it cannot, has simply finished.
+            if running.places.as_ref().is_none_or(|places| !places.is_empty()) {
+                let (backend, fate) = (running.poller.backend, if open { "stopped answering" } else { "crashed" });
+                let sequel = backend
+                    .fallback()
+                    .map_or("its tracks end there".into(), |next| format!("later readings are from {}", next.name()));
+                tree.feed.note(format!("{} {fate}; {sequel}", backend.name()));
+                backend.fallback().into_iter().for_each(|next| self.launch(next, waker, tree));
+            }
+        }
+    }
+
+    /// Tells whether more can come.
+    fn take_reports(&mut self, running: &mut Running, tree: &mut Tree) -> bool {
+        let (reports, open) = running.poller.receive();
+        if !reports.is_empty() {
+            let silence = clock::now() - std::mem::replace(&mut running.heard, clock::now());
+            running.pace = silence.max(running.pace / 2);
+        }
+        for report in reports {
+            match report {
+                Report::Cards(cards) => {
+                    running.places = Some(cards.into_iter().map(|card| self.place_of(card)).collect())
+                }
+                Report::Failed(reason) => {
+                    running.places = Some(Vec::new());
+                    tree.feed.note(format!("no {} counters: {reason}", running.poller.backend.name()));
+                }
+                Report::Reading { card, time, metrics, clients } => {
+                    if let Some(place) = running.places.as_ref().and_then(|places| places.get(card)) {
+                        self.gpus[*place].take(time, metrics.into_iter().collect(), &clients, tree);
+                    }
+                }
+            }
+        }
+        open
+    }
+
+    fn place_of(&mut self, card: Card) -> usize {
+        let place =
+            self.gpus.iter().position(|gpu| gpu.card.pci_address == card.pci_address).unwrap_or(self.gpus.len());
+        if place == self.gpus.len() {
+            let Card { name, pci_address, memory_total, is_apu, .. } = card.clone();
+            let totals = proto::Gpu {
+                index: place as u32,
+                name,
+                pci_address,
+                memory_total,
+                is_apu,
+                usage: Use::Unused.into(),
+                ..Default::default()
+            };
+            let (last, observed, busy, counter, integrated, earlier, searched) = Default::default();
+            self.gpus.push(Gpu {
+                card: card.clone(),
+                totals,
+                last,
+                observed,
+                busy,
+                counter,
+                integrated,
+                earlier,
+                searched,
+                changed: true,
+            });
+        }
+        self.gpus[place].totals.source = card.source;
+        place
+    }
+
+    /// Stores the totals so far, so that a trace which is cut short has them too.
+    pub fn report(&mut self, feed: &mut Feed) {
+        for gpu in &mut self.gpus {
+            if std::mem::take(&mut gpu.changed) {
+                feed.record(Data::Gpu(gpu.totals.clone()));
+            }
+        }
+    }
+
+    pub fn finish(&mut self, tree: &mut Tree) {
+        let deadline = clock::now() + END_PATIENCE;
+        self.running.iter_mut().for_each(|running| running.poller.ask_for_last_reading());
+        for mut running in std::mem::take(&mut self.running) {
+            // A run that ends before the library has even started is not kept waiting for it.
+            while self.take_reports(&mut running, tree) {
+                if running.places.is_none() || !running.poller.wait(deadline) {
+                    running.poller.kill();
+                    break;
+                }
+            }
+        }
+        self.report(&mut tree.feed);
+    }
+}
+
+impl Gpu {
+    fn take(&mut self, time: u64, mut metrics: Metrics, clients: &[Client], tree: &mut Tree) {
+        let value = |metrics: &Metrics, metric| metrics.get(&metric).copied();
+        if let Some((before, last)) = &self.last {
+            // Load is an average over the time just past; power is closer to a reading of the moment.
+            let span = time.saturating_sub(*before) as f64;
+            if let Some(busy) = value(&metrics, Metric::Busy) {
+                (self.observed, self.busy) = (self.observed + span, self.busy + span * busy);
+                self.totals.mean_busy_percent = Some(self.busy / self.observed.max(1.0));
+            }
+            if let Some((from, to)) = value(last, Metric::Power).zip(value(&metrics, Metric::Power)) {
+                *self.integrated.get_or_insert(0.0) += (from + to) / 2.0 * span / SECOND as f64;
+            }
+            if let Some(share) = value(&metrics, Metric::Throttled) {
+                *self.totals.throttled.get_or_insert(0) += (span * share / 100.0) as u64;
+            }
+        } else {
+            self.earlier = clients.iter().map(|client| client.pid).collect();
+        }
+        if let Some(joules) = metrics.remove(&Metric::Energy) {
+            let (first, last) = self.counter.get_or_insert((joules, joules));
+            // A counter that has been reset goes on from where it was.
+            *first -= if joules < *last { *last - joules } else { 0.0 };
+            *last = joules;
+            metrics.insert(Metric::Energy, joules - *first);
+        }
+        self.totals.energy_joules =
+            self.counter.map(|(first, last)| last - first).filter(|joules| *joules > 0.0).or(self.integrated);
+        self.totals.peak_memory =
+            self.totals.peak_memory.max(value(&metrics, Metric::Memory).map(|bytes| bytes as u64));
+
+        let job_memory = self.attribute(time, value(&metrics, Metric::Busy) > Some(0.0), clients, tree);
+        self.totals.peak_job_memory = self.totals.peak_job_memory.max(job_memory.filter(|bytes| *bytes > 0));
+        let mut values: Vec<_> =
+            metrics.iter().map(|(metric, value)| (time, counter(*metric, self.card.is_apu), *value)).collect();
+        if self.totals.peak_job_memory.is_some() {
+            values.push((time, Counter::new("Memory of this job", Unit::Bytes), job_memory.unwrap_or(0) as f64));
+        }
+        tree.feed.counters(Group::Gpu(format!("GPU {}: {}", self.totals.index, self.card.name)), values);
+        (self.last, self.changed) = (Some((time, metrics)), true);
+    }
+
+    /// Finds out whose the card is, and returns the memory that the job's own processes hold.
+    fn attribute(&mut self, time: u64, busy: bool, clients: &[Client], tree: &Tree) -> Option<u64> {
+        let (ours, others): (Vec<&Client>, Vec<_>) = clients.iter().partition(|client| tree.has_had(client.pid));
+        let mut foreign = others.len();
+        let mut usage = if !ours.is_empty() {
+            Use::Used
+        } else if busy && foreign == 0 {
+            Use::Active
+        } else {
+            Use::Unused
+        };
+        if !*HAS_HOST_PIDS && ours.is_empty() && (busy || foreign > 0) {
+            let newcomers = others.iter().filter(|client| !self.earlier.contains(&client.pid)).count();
+            if let Some(device) = self
+                .card
+                .device_file
+                .as_ref()
+                .filter(|_| newcomers > self.searched.1 || time > self.searched.0 + 5 * SECOND)
+            {
+                let maps = |pid| {
+                    procfs::of_process(pid, "maps").is_some_and(|maps| maps.lines().any(|line| line.ends_with(device)))
+                };
+                self.searched = (time, self.searched.1.max(tree.pids().filter(|pid| maps(*pid)).count()));
+            }
+            foreign -= if self.card.device_file.is_some() { newcomers.min(self.searched.1) } else { newcomers };
+            usage = match (newcomers, self.searched.1) {
+                (1.., 1..) => Use::Used,
+                (1.., 0) if self.card.device_file.is_none() => Use::Active,
+                _ => usage,
+            };
+        }
+        self.totals.shared |= foreign > 0;
+        if usage == Use::Used || self.totals.usage() == Use::Unused {
+            self.totals.set_usage(usage);
+        }
+        ours.iter().map(|client| client.memory).sum()
+    }
+}

@@ -1,0 +1,94 @@
+//! The socket at which processes meet the collector.
+
+#![allow(unsafe_code)]
+
+use super::{Settings, Waker};
+use crate::wire::{MAX_FILES, Message, Session};
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::socket::{
+    self, AddressFamily, Backlog, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
+};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::IoSliceMut;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+/// Any user can connect and then say nothing. Beyond this many such connections, the oldest are dropped.
+const MOST_WAITING: usize = 256;
+
+pub struct Listener {
+    pub session: Session,
+    socket: OwnedFd,
+    /// Connected, but with nothing sent yet.
+    waiting: VecDeque<OwnedFd>,
+}
+
+/// A message from a process of the run.
+pub struct Letter {
+    pub message: Message,
+    pub pid: u32,
+    pub files: Vec<File>,
+    pub connection: OwnedFd,
+}
+
+impl Listener {
+    /// `root` is the process that will wait for this collector at its exit, or 0.
+    pub fn open(settings: &Settings, root: u32) -> Result<Self> {
+        let [socket, token] = [getrandom::u64()?, getrandom::u64()?];
+        let uid = nix::unistd::geteuid().as_raw().into();
+        let session = Session { socket, token, uid, tick: settings.tick, period: settings.period, root: root.into() };
+        let listen = || {
+            let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+            let socket = socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)?;
+            socket::bind(socket.as_raw_fd(), &UnixAddr::new_abstract(&session.socket_name())?)?;
+            socket::listen(&socket, Backlog::MAXALLOWABLE).map(|()| socket)
+        };
+        Ok(Self { session, socket: listen().context("cannot open a Unix socket")?, waiting: VecDeque::new() })
+    }
+
+    /// The messages that have arrived, oldest first. Never blocks.
+    pub fn receive(&mut self, waker: &Waker) -> Vec<Letter> {
+        let accept = || socket::accept4(&self.socket, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK).ok();
+        let fresh = std::iter::from_fn(accept).take(MOST_WAITING);
+        let mut letters = Vec::new();
+        for connection in std::mem::take(&mut self.waiting).into_iter().chain(fresh) {
+            match read(&connection, &self.session) {
+                Ok((message, pid, files)) => {
+                    letters.push(Letter { message, pid, files, connection });
+                }
+                Err(Errno::EAGAIN) => {
+                    waker.watch(&connection);
+                    self.waiting.push_back(connection);
+                }
+                Err(error) => tracing::debug!("dropped a connection: {error}"),
+            }
+        }
+        self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
+        letters
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+fn read(connection: &OwnedFd, session: &Session) -> nix::Result<(Message, u32, Vec<File>)> {
+    let (mut bytes, mut space) = ([0; 16], nix::cmsg_space!([i32; MAX_FILES]));
+    let mut parts = [IoSliceMut::new(&mut bytes)];
+    let received =
+        socket::recvmsg::<()>(connection.as_raw_fd(), &mut parts, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let descriptors = received
+        .cmsgs()?
+        .flat_map(|part| if let ControlMessageOwned::ScmRights(fds) = part { fds } else { Vec::new() });
+    // SAFETY: a received descriptor is new.
+    let files = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) }).collect();
+    let message = Message::decode(bytes, session).ok_or(Errno::EACCES)?;
+    // A sender outside our pid namespace has no number here.
+    let pid = Some(socket::getsockopt(connection, sockopt::PeerCredentials)?.pid())
+        .filter(|pid| *pid > 0)
+        .ok_or(Errno::ESRCH)?;
+    Ok((message, pid as u32, files))
+}

@@ -1,0 +1,265 @@
+//! Everything that runs beside the target: starting it, draining its rings, polling counters, writing the trace.
+//!
+//! The first thread does all that must be prompt. Symbols, compression and the disk, any of which can take
+//! seconds, belong to the [`recorder`]'s thread.
+
+mod counters;
+pub mod destination;
+mod files;
+mod gpus;
+mod inside;
+pub mod launch;
+pub mod library;
+mod listener;
+mod machine;
+pub mod node;
+pub mod outside;
+mod privacy;
+mod process;
+mod procfs;
+mod recorder;
+pub mod relay;
+mod schedule;
+mod settings;
+mod tree;
+
+pub use listener::Listener;
+pub use procfs::process_name;
+pub use settings::{Settings, try_perf};
+
+use crate::perfetto::proto::End;
+use crate::profile::Builder;
+use crate::sys::clock::{self, Cpu, MILLISECOND, SECOND};
+use crate::wire::{Message, Usage};
+use anyhow::Result;
+use gpus::Gpus;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use node::Node;
+use relay::{Ending, Relay};
+use schedule::Schedule;
+use std::os::fd::{AsFd, OwnedFd};
+use tree::Tree;
+
+/// How long children that outlive the command are given.
+const GRACE: u64 = 2 * SECOND;
+
+/// How the collector came by its process.
+pub enum Subject {
+    /// rprof's own child.
+    Launched { pid: u32, witness: relay::Witness, sample_outside: bool },
+    /// Followed until it ends, the user interrupts, or the time is up.
+    Attached { pid: u32, duration: Option<u64> },
+    /// A process whose library started this collector.
+    Adopted { pid: u32 },
+}
+
+/// What a run leaves, besides its file.
+pub struct Outcome {
+    pub profile: Builder,
+    pub samples: u64,
+    /// `None` if the process was not ours to wait for.
+    pub ending: Option<Ending>,
+    pub written: std::io::Result<()>,
+    /// An adopted process waits to exit until this closes.
+    pub farewell: Option<OwnedFd>,
+}
+
+/// Wakes the collector when any of its descriptors has something to read.
+pub struct Waker(Epoll);
+
+impl Waker {
+    fn watch(&self, fd: impl AsFd) {
+        let _ = self.0.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0));
+    }
+}
+
+pub struct Collector {
+    root: u32,
+    wait_all: bool,
+    attached: bool,
+    start: u64,
+    deadline: u64,
+    /// When the command ended.
+    ended: Option<u64>,
+    waker: Waker,
+    root_exit: Option<OwnedFd>,
+    listener: Option<Listener>,
+    relay: Relay,
+    tree: Tree,
+    node: Node,
+    gpus: Gpus,
+    schedule: Schedule,
+    farewell: Option<OwnedFd>,
+}
+
+impl Collector {
+    /// Gets ready to sample. `listener` is absent where no process can have the library.
+    pub fn new(
+        settings: &Settings,
+        subject: Subject,
+        command: Vec<String>,
+        listener: Option<Listener>,
+    ) -> Result<Self> {
+        let waker = Waker(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
+        let (Subject::Launched { pid: root, .. }
+        | Subject::Attached { pid: root, .. }
+        | Subject::Adopted { pid: root }) = subject;
+        let mut tree = Tree::new(settings, root, command, &subject);
+        let (attached, duration) =
+            if let Subject::Attached { duration, .. } = subject { (true, duration) } else { (false, None) };
+        if attached {
+            tree.attach(root, None, &waker)?;
+        }
+        if attached || matches!(subject, Subject::Launched { sample_outside: true, .. }) {
+            tree.pids().collect::<Vec<_>>().into_iter().for_each(|pid| tree.attach_noting(pid, None, &waker));
+        }
+        let root_exit = (!matches!(subject, Subject::Launched { .. })).then(|| procfs::exit_notice(root)).flatten();
+        let relay = Relay::new(subject, &mut tree)?;
+        waker.watch(&relay);
+        listener.iter().for_each(|listener| waker.watch(listener));
+        root_exit.iter().for_each(|notice| waker.watch(notice));
+        let start = clock::now();
+        Ok(Self {
+            root,
+            wait_all: settings.wait_all,
+            attached,
+            start,
+            deadline: duration.map_or(u64::MAX, |duration| start.saturating_add(duration)),
+            ended: None,
+            node: Node::open("/".as_ref(), root, start),
+            gpus: Gpus::default(),
+            schedule: Schedule::new(start),
+            farewell: None,
+            waker,
+            root_exit,
+            listener,
+            relay,
+            tree,
+        })
+    }
+
+    /// Collects into `file` until the run is over. `progress` is told how much is left to write after that.
+    pub fn run(mut self, settings: &Settings, file: std::fs::File, progress: impl FnMut(u64)) -> Outcome {
+        let run = machine::describe(settings, self.tree.command_of(self.root));
+        self.tree.feed.start(file, self.start, run);
+        settings.rate_note.iter().for_each(|note| self.tree.feed.note(note.clone()));
+        if settings.gpus {
+            self.gpus.start(&self.waker, &mut self.tree);
+        }
+        while !self.step() {}
+        self.finish(progress)
+    }
+
+    /// Waits for something to do and does it. True when the run is over.
+    fn step(&mut self) -> bool {
+        let due = self.schedule.next().min(self.tree.outside.next_interruption()).min(self.deadline);
+        let wait = due.saturating_sub(clock::now()).div_ceil(MILLISECOND) as u16;
+        let _ = self.waker.0.wait(&mut [EpollEvent::empty(); 8], wait);
+
+        self.receive(clock::now());
+        let news = self.relay.attend(&mut self.tree);
+        let now = clock::now();
+        self.gpus.receive(&self.waker, &mut self.tree);
+        self.tree.drain_outside();
+        let root_gone =
+            self.root_exit.take_if(|notice| procfs::is_readable(notice)).is_some() || !self.tree.is_alive(self.root);
+        if self.ended.is_none()
+            && (self.relay.ending.is_some() || self.farewell.is_some() || root_gone && !self.relay.is_parent())
+        {
+            self.ended = Some(now);
+            self.receive(now);
+            self.tree.dying(self.root);
+            if !self.wait_all {
+                self.deadline = self.deadline.min(now + GRACE);
+            }
+            self.schedule.hurry_now(now);
+        }
+        if news.reaped && self.ended.is_some() {
+            self.schedule.hurry_now(now);
+        }
+        if self.poll(now) && self.ended.is_some() {
+            if self.tree.survivors().is_empty() {
+                return true;
+            }
+            // The process must not be kept from exiting: its children may be waiting for that.
+            self.farewell = None;
+        }
+        self.tree.outside.interrupt_threads(now);
+        now >= self.deadline || news.interrupted && (self.attached || self.ended.is_some())
+    }
+
+    fn receive(&mut self, now: u64) {
+        let Some(listener) = &mut self.listener else { return };
+        for letter in listener.receive(&self.waker) {
+            match letter.message {
+                Message::Hello => self.tree.hello(letter.pid, letter.files),
+                Message::Files => self.tree.files.accept(letter.files),
+                Message::Look => self.schedule.hurry(now),
+                Message::Goodbye if letter.pid == self.root => self.farewell = Some(letter.connection),
+                Message::Goodbye => {}
+            }
+        }
+    }
+
+    /// Does the periodic work that is due, and tells whether that included a look at every process.
+    fn poll(&mut self, now: u64) -> bool {
+        let tree = &mut self.tree;
+        self.schedule.drain.run(now, || tree.drain_inside());
+        let mut suspicious = false;
+        let looked = self.schedule.audit.run(now, || suspicious = tree.audit(&self.waker));
+        if suspicious {
+            self.schedule.hurry(now);
+        }
+        self.schedule.counters.run(now, || {
+            tree.read_counters();
+            self.node.read(&mut tree.feed);
+        });
+        if self.schedule.delivery.run(now, || self.gpus.report(&mut tree.feed)) || tree.feed.is_heavy() {
+            tree.deliver();
+        }
+        looked
+    }
+
+    fn finish(mut self, progress: impl FnMut(u64)) -> Outcome {
+        let now = clock::now();
+        self.receive(now);
+        self.listener = None;
+        self.relay.release_threads(&mut self.tree);
+        self.node.read(&mut self.tree.feed);
+        let survivors = if self.attached { Vec::new() } else { self.tree.survivors() };
+        self.gpus.finish(&mut self.tree);
+        let (totals, feed) = self.tree.finish();
+        // What `wait` reports includes the last moments of each process, and any that were never seen.
+        let reaped = self.relay.reaped;
+        let waited =
+            Usage { user: reaped.user + totals.running.user, system: reaped.system + totals.running.system, ..reaped };
+        let usage =
+            [totals.usage, waited].into_iter().max_by_key(|usage| usage.user + usage.system).unwrap_or_default();
+        let ending = self.relay.ending.or(totals.root_status.map(Ending::Exited));
+        let end = End {
+            wall: self.ended.unwrap_or(now) - self.start,
+            exit_status: ending.and_then(Ending::status),
+            signal: ending.and_then(Ending::signal_name),
+            user: usage.user,
+            system: usage.system,
+            peak_memory: Some(totals.usage.peak_memory.max(reaped.peak_memory)).filter(|bytes| *bytes > 0),
+            processes: totals.processes,
+            threads: totals.threads,
+            survivors,
+            throttled: self.node.throttled,
+            cpu_energy_joules: self.node.energy,
+            handler_calls: totals.handler_calls,
+            handler_time: totals.handler_time,
+            collector_cpu: 0,
+            collector_peak_memory: 0,
+        };
+        let (profile, samples, written) = feed.finish(progress, move || {
+            let collector_peak_memory = procfs::peak_memory(std::process::id()).unwrap_or(0);
+            (
+                now,
+                End { collector_cpu: clock::read(Cpu::Exact.of_process(0)).unwrap_or(0), collector_peak_memory, ..end },
+            )
+        });
+        Outcome { profile, samples, ending, written, farewell: self.farewell }
+    }
+}

@@ -1,0 +1,69 @@
+//! What the user asked for, and the sampling rate that this machine can give.
+
+use crate::sys::clock::{self, SECOND};
+use crate::sys::perf::{Attributes, flag};
+use crate::sys::raw::Fd;
+use nix::errno::Errno;
+
+const DEFAULT_RATE: u64 = 250;
+
+pub struct Settings {
+    pub requested_rate: Option<u32>,
+    pub tick: u64,
+    /// CPU time for one sample.
+    pub period: u64,
+    /// Why the rate is lower than was asked.
+    pub rate_note: Option<String>,
+    pub keep_arguments: bool,
+    pub wait_all: bool,
+    pub gpus: bool,
+    /// The kernel takes milliseconds to prepare for its first perf event. This one spares the target that pause.
+    _first_event: Option<Fd>,
+}
+
+/// Opens an idle perf event on this process. The error says why that is refused, and what mends it.
+pub fn try_perf(flags: u64) -> Result<Fd, String> {
+    Attributes::task_clock(SECOND, flags | flag::DISABLED).open(0, -1).map_err(|error| {
+        let level = if flags & flag::EXCLUDE_KERNEL == 0 { 1 } else { 2 };
+        match Errno::from_raw(error) {
+            Errno::EACCES => {
+                format!("perf events are denied (to allow them: sudo sysctl kernel.perf_event_paranoid={level})")
+            }
+            Errno::EPERM => "perf events are blocked by a seccomp filter (in Docker: --cap-add PERFMON)".to_owned(),
+            other => format!("this kernel offers no perf events ({})", other.desc()),
+        }
+    })
+}
+
+impl Settings {
+    pub fn new(requested_rate: Option<u32>, keep_arguments: bool, wait_all: bool, gpus: bool) -> Self {
+        let tick = clock::tick();
+        let wanted = SECOND / requested_rate.map_or(DEFAULT_RATE, u64::from);
+        let on_ticks = ((wanted + tick / 2) / tick).max(1) * tick;
+        let event = (requested_rate.is_some() && wanted < tick - tick / 100).then(|| try_perf(flag::EXCLUDE_KERNEL));
+        // Above this the kernel throttles an event, and samples would silently stand for more than a period.
+        let limit = || super::procfs::text("/proc/sys/kernel/perf_event_max_sample_rate")?.trim().parse::<u64>().ok();
+        let (period, reason) = match &event {
+            None => (on_ticks, None),
+            Some(Err(reason)) => (tick, Some(reason.clone())),
+            Some(Ok(_)) => match limit().map(|rate| (SECOND / (rate / 2).max(1)).min(tick)) {
+                Some(shortest) if shortest > wanted => {
+                    (shortest, Some("sysctl kernel.perf_event_max_sample_rate is too low".into()))
+                }
+                _ => (wanted, None),
+            },
+        };
+        let rate_note =
+            reason.map(|reason| format!("sampled at {} Hz, not {} Hz: {reason}", SECOND / period, SECOND / wanted));
+        Self {
+            requested_rate,
+            tick,
+            period,
+            rate_note,
+            keep_arguments,
+            wait_all,
+            gpus,
+            _first_event: event.and_then(Result::ok),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Interns names, frames and callstacks, so that the trace holds each once.
+
+use super::proto::{Callstack, Frame, InternedData, InternedString, Mapping};
+use crate::symbols::Location;
+use rustc_hash::FxHashMap;
+
+/// Callstacks are forgotten once they hold this many frames, so memory stays flat; they are then interned anew.
+const CALLSTACK_WINDOW: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FrameId(u32);
+
+#[derive(Default)]
+struct Strings(FxHashMap<Box<str>, u64>);
+
+impl Strings {
+    fn intern(&mut self, text: &str, fresh: &mut Vec<InternedString>) -> u64 {
+        self.0.get(text).copied().unwrap_or_else(|| {
+            let iid = self.0.len() as u64 + 1;
+            self.0.insert(text.into(), iid);
+            fresh.push(InternedString { iid, text: text.to_owned() });
+            iid
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    /// What has been interned but not yet written.
+    fresh: InternedData,
+    functions: Strings,
+    source_paths: Strings,
+    path_parts: Strings,
+    build_ids: Strings,
+    mappings: FxHashMap<(String, Vec<u8>), u64>,
+    /// By mapping, function, file and line. Addresses on one line share a frame, which keeps callstacks few.
+    frames: FxHashMap<(u64, u64, Option<u64>, Option<u32>), FrameId>,
+    function_of_frame: Vec<u32>,
+    callstacks: FxHashMap<Box<[FrameId]>, u64>,
+    callstack_count: u64,
+    window: usize,
+}
+
+impl Stacks {
+    pub fn mapping(&mut self, path: &str, build_id: &[u8]) -> u64 {
+        let next = self.mappings.len() as u64 + 1;
+        *self.mappings.entry((path.to_owned(), build_id.to_vec())).or_insert_with(|| {
+            let parts = path.split('/').filter(|part| !part.is_empty());
+            let path_string_ids =
+                parts.map(|part| self.path_parts.intern(part, &mut self.fresh.mapping_paths)).collect();
+            let hex: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let build_id = (!hex.is_empty()).then(|| self.build_ids.intern(&hex, &mut self.fresh.build_ids));
+            self.fresh.mappings.push(Mapping { iid: next, build_id, path_string_ids });
+            next
+        })
+    }
+
+    pub fn frame(&mut self, mapping_id: u64, rel_pc: u64, location: &Location) -> FrameId {
+        let function_name_id = self.functions.intern(&location.function, &mut self.fresh.function_names);
+        let source_path_iid =
+            location.file.as_ref().map(|file| self.source_paths.intern(file, &mut self.fresh.source_paths));
+        *self.frames.entry((mapping_id, function_name_id, source_path_iid, location.line)).or_insert_with(|| {
+            self.function_of_frame.push(function_name_id as u32);
+            let iid = self.function_of_frame.len() as u64;
+            self.fresh.frames.push(Frame {
+                iid,
+                function_name_id,
+                mapping_id,
+                rel_pc,
+                source_path_iid,
+                line_number: location.line,
+            });
+            FrameId(iid as u32)
+        })
+    }
+
+    pub fn function(&self, frame: FrameId) -> u32 {
+        self.function_of_frame[frame.0 as usize - 1]
+    }
+
+    /// Empties the window if it is full, and tells whether it did.
+    pub fn forget_callstacks(&mut self) -> bool {
+        let full = self.window > CALLSTACK_WINDOW;
+        if full {
+            self.callstacks.clear();
+            self.window = 0;
+        }
+        full
+    }
+
+    /// `frames` go outermost first.
+    pub fn callstack(&mut self, frames: &[FrameId]) -> u64 {
+        self.callstacks.get(frames).copied().unwrap_or_else(|| {
+            self.callstack_count += 1;
+            self.window += frames.len() + 16;
+            self.callstacks.insert(frames.into(), self.callstack_count);
+            let frame_ids = frames.iter().map(|frame| frame.0.into()).collect();
+            self.fresh.callstacks.push(Callstack { iid: self.callstack_count, frame_ids });
+            self.callstack_count
+        })
+    }
+
+    /// Only a new callstack can use anything else that is new.
+    pub fn take_fresh(&mut self) -> Option<Box<InternedData>> {
+        let fresh = (!self.fresh.callstacks.is_empty()).then(|| std::mem::take(&mut self.fresh))?;
+        // The flame chart names its slices by the same numbers.
+        Some(Box::new(InternedData { event_names: fresh.function_names.clone(), ..fresh }))
+    }
+}

@@ -1,0 +1,156 @@
+//! The signal handler that takes a sample. It takes no lock, allocates nothing, never touches `errno`, and on
+//! a thread's own stack makes no system call.
+
+use super::hooks::{seccomp, signals};
+use super::memory::Reader;
+use super::thread::{self, Slot};
+use super::timer::{Cause, SignalInfo};
+use super::{arch, environment, lookup, modules};
+use crate::sys::clock;
+use crate::unwind::{self, Cache, Recipe, Registers, Space, Stack};
+use crate::wire::{Frame, Record, Tally};
+use core::cell::Cell;
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::Acquire;
+
+static CACHE: Cache<4096> = Cache::new();
+
+/// Each frame walked earns the thread this many nanoseconds of rest, which keeps even the deepest recursion at
+/// the highest rate from costing over a twentieth. Samples that fall in a rest repeat the last stack.
+const REST_PER_FRAME: u64 = 150;
+/// So many samples apart, one is written whole, and a collector that has lost the thread picks it up again.
+const WHOLE_EVERY: u32 = 64;
+
+#[derive(Default)]
+pub struct Sampler {
+    /// CPU time that no sample stands for yet.
+    owed: Cell<u64>,
+    rest: Cell<u64>,
+    taken: Cell<u32>,
+    /// The depth of the last stack that the ring took.
+    depth: Cell<usize>,
+    /// How many samples are being taken right now.
+    in_progress: Cell<u32>,
+}
+
+impl Sampler {
+    /// A random start gives a thread that runs for less than a period its fair chance.
+    pub fn reset(&self, seed: u64) {
+        let random = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
+        self.owed.set(environment::session().and_then(|session| random.checked_rem(session.period)).unwrap_or(0));
+        self.rest.set(0);
+        self.depth.set(0);
+    }
+}
+
+struct Interruption<'a> {
+    slot: &'a Slot,
+    cause: Cause,
+    context: &'a mut libc::ucontext_t,
+}
+
+pub extern "C" fn on_signal(_: c_int, info: &mut SignalInfo, context: &mut libc::ucontext_t) {
+    unsafe extern "C" fn on_own_stack(interruption: *mut c_void) {
+        // SAFETY: this is the value that `on_signal` passes.
+        sample(unsafe { &mut *interruption.cast() });
+    }
+    let Some(cause) = info.cause() else { return signals::forward(info, context) };
+    if let Some(slot) = thread::local().slot() {
+        let mut interruption = Interruption { slot, cause, context };
+        // SAFETY: the stack is this thread's, and with all signals blocked nothing else is on it.
+        unsafe { arch::call_on_stack((&raw mut interruption).cast(), on_own_stack, slot.handler_stack_top()) };
+    }
+}
+
+/// If a sample is being taken on this thread, counts it as lost and returns from the handler.
+pub fn abandon_sample() {
+    if let Some(slot) = thread::local().slot()
+        && let count @ 1.. = slot.sampler.in_progress.take()
+    {
+        slot.ring.count(Tally::LostSamples, count.into());
+        // SAFETY: `on_signal` is waiting for that stack, and no frame on it holds anything to drop.
+        unsafe { arch::leave_stack(slot.handler_stack_top()) };
+    }
+}
+
+/// Through the vDSO directly, past whatever fakes the program's time.
+fn now() -> u64 {
+    let mut time = clock::timespec(0);
+    match lookup::__vdso_clock_gettime::get().or_else(lookup::__kernel_clock_gettime::get) {
+        // SAFETY: the function writes one timespec.
+        Some(read) if unsafe { read(libc::CLOCK_MONOTONIC, &raw mut time) } == 0 => clock::nanoseconds(time),
+        _ if seccomp::is_confined() => 0,
+        _ => clock::now(),
+    }
+}
+
+fn sample(Interruption { slot, cause, context }: &mut Interruption) -> Option<()> {
+    let (time, session, sampler) = (now(), environment::session()?, &slot.sampler);
+    let elapsed = slot.timer.elapsed(*cause, session.tick, session.period);
+    signals::settle_mask(context);
+    let owed = sampler.owed.get() + elapsed;
+    sampler.owed.set(owed.checked_rem(session.period)?);
+    sampler.rest.set(sampler.rest.get().saturating_sub(elapsed));
+    let count = Some(owed.checked_div(session.period)? as u32).filter(|count| *count > 0)?;
+    if sampler.rest.get() > 0 && sampler.depth.get() > 0 {
+        slot.ring.push(&Record::Sample { time, count, shared: sampler.depth.get() as u32, frames: &[] });
+        return None;
+    }
+
+    let words = (&raw const **context).cast::<u64>();
+    // SAFETY: the table's places lie inside the context.
+    let registers = Registers::gather(&unwind::arch::IN_CONTEXT, |place| Some(unsafe { words.add(place).read() }));
+    let stack_extent = thread::local().stack.get();
+    let mut space = Live { memory: Reader::new(stack_extent, registers.get(unwind::arch::SP)?), top: stack_extent.1 };
+    // SAFETY: only this thread's handler uses the buffers, and it is not re-entered.
+    let [even, odd] = unsafe { &mut *slot.frames() };
+    let taken = sampler.taken.get();
+    let (buffer, previous) = if taken % 2 == 0 { (even, odd) } else { (odd, even) };
+    let mut stack = Stack::new(buffer);
+    sampler.in_progress.set(count);
+    let steps = unwind::unwind(&mut space, &CACHE, &registers, &mut stack);
+    sampler.in_progress.set(0);
+
+    let frames = stack.frames();
+    let previous = previous.get(..if taken % WHOLE_EVERY == 0 { 0 } else { sampler.depth.get() })?;
+    let shared = frames.iter().rev().zip(previous.iter().rev()).take_while(|(new, old)| new == old).count();
+    if slot.ring.push(&Record::Sample {
+        time,
+        count,
+        shared: shared as u32,
+        frames: frames.get(..frames.len() - shared)?,
+    }) {
+        sampler.taken.set(taken.wrapping_add(1));
+        sampler.depth.set(frames.len());
+    }
+    sampler.rest.set(steps as u64 * REST_PER_FRAME);
+    slot.ring.count(Tally::HandlerCalls, 1);
+    slot.ring.count(Tally::HandlerTime, now().saturating_sub(time));
+    Some(())
+}
+
+/// This very process.
+struct Live {
+    memory: Reader,
+    top: u64,
+}
+
+impl Space for Live {
+    #[inline(always)]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        self.memory.read(address)
+    }
+
+    fn code(&self, address: u64) -> (Frame, Recipe<'_>) {
+        modules::code(address)
+    }
+
+    fn epoch(&self) -> u64 {
+        modules::EPOCH.load(Acquire)
+    }
+
+    /// The loader's entry code has no unwind information, and sits right below `argc`.
+    fn is_top(&self, sp: u64) -> bool {
+        self.top.wrapping_sub(sp) <= 32
+    }
+}

@@ -1,0 +1,210 @@
+//! The life of a thread, and the slot (a ring, two stacks and sampling state) that it borrows meanwhile.
+
+use super::handler::Sampler;
+use super::hooks::{altstack, seccomp, signals};
+use super::process::{self, Process};
+use super::sync::Guard;
+use super::timer::Timer;
+use super::{arch, lookup, memory};
+use crate::sys::clock::{self, Cpu};
+use crate::sys::raw;
+use crate::syscall;
+use crate::unwind::Stack;
+use crate::wire::{Record, Ring, ThreadState};
+use core::cell::Cell;
+use core::ffi::c_void;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, compiler_fence};
+
+/// Signals are delivered here. The program's own handlers may run on it too, hence the size.
+pub const ALTSTACK_BYTES: usize = 256 << 10;
+/// Our handler moves here at once, as the alternate stack may be a small one of the program's.
+const HANDLER_STACK_BYTES: usize = 64 << 10;
+const FRAME_BYTES: usize = 2 * 8 * Stack::DEPTH;
+const BLOCK_BYTES: usize = FRAME_BYTES + ALTSTACK_BYTES + HANDLER_STACK_BYTES;
+
+/// A thread's own variables. All zero at first.
+pub struct Local {
+    slot: Cell<Option<&'static Slot>>,
+    /// The addresses that its stack may span.
+    pub stack: Cell<(u64, u64)>,
+    /// The mask that the program believes it has, where that differs from the real one by our signal.
+    pub believed_mask: Cell<u64>,
+    /// The alternate stack that the program believes it has, while ours stands in.
+    pub believed_altstack: Cell<libc::stack_t>,
+    pub blocked_for_fork: Cell<bool>,
+    /// The descriptor that its perf event once had, plus one. Signals still carry that number.
+    pub perf_mark: Cell<i32>,
+}
+
+/// What a new thread is to run.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    pub routine: usize,
+    pub argument: usize,
+}
+
+/// Lies at the top of its block of memory, above the stacks.
+#[repr(align(64))]
+pub struct Slot {
+    pub ring: Ring<'static>,
+    pub timer: Timer,
+    pub sampler: Sampler,
+    /// The running thread, or 0.
+    tid: AtomicU32,
+    /// For a thread about to start: what it runs, its stack size and its creator's believed mask.
+    pub handover: Cell<(Start, usize, u64)>,
+    block: usize,
+    next: Option<&'static Slot>,
+    next_free: Cell<Option<&'static Slot>>,
+}
+
+pub fn local() -> &'static Local {
+    // SAFETY: the storage lasts as long as the thread, and the reference cannot leave it.
+    unsafe { &*arch::local() }
+}
+
+impl Local {
+    pub fn slot(&self) -> Option<&'static Slot> {
+        self.slot.get().filter(|_| process::current().is_some())
+    }
+
+    /// From here on the handler leaves the slot alone.
+    pub fn forget_slot(&self) {
+        self.slot.set(None);
+        compiler_fence(SeqCst);
+    }
+}
+
+impl Slot {
+    pub fn take(process: &Process) -> Option<&'static Self> {
+        let guard = process.lock.lock()?;
+        if let Some(slot) = process.free_slots.get() {
+            process.free_slots.set(slot.next_free.get());
+            return Some(slot);
+        }
+        let block = memory::map(BLOCK_BYTES)?;
+        let Some(ring) = process.new_ring(&guard) else {
+            // SAFETY: the block is unused.
+            unsafe { memory::unmap(block, BLOCK_BYTES) };
+            return None;
+        };
+        memory::advise(block, BLOCK_BYTES, libc::MADV_NOHUGEPAGE);
+        let place = (block + BLOCK_BYTES - size_of::<Self>()) as *mut Self;
+        let (timer, sampler, tid, handover, next_free) = Default::default();
+        // SAFETY: the place is aligned, inside the block, and never unmapped.
+        let slot = unsafe {
+            place.write(Self { ring, timer, sampler, tid, handover, block, next: process.slots.get(), next_free });
+            &*place
+        };
+        process.slots.set(Some(slot));
+        Some(slot)
+    }
+
+    pub fn release(&'static self, process: &Process) {
+        self.tid.store(0, Relaxed);
+        if let Some(_guard) = process.lock.lock() {
+            self.next_free.set(process.free_slots.replace(Some(self)));
+        }
+    }
+
+    /// Room for two stacks of frames.
+    pub fn frames(&self) -> *mut [[u64; Stack::DEPTH]; 2] {
+        self.block as _
+    }
+
+    pub fn altstack(&self) -> usize {
+        self.block + FRAME_BYTES
+    }
+
+    pub fn handler_stack_top(&self) -> usize {
+        (&raw const *self).addr()
+    }
+}
+
+/// For the thread that starts the process, or that comes out of a fork.
+pub fn begin_first(process: &Process) {
+    if let Some(slot) = Slot::take(process) {
+        begin(slot);
+    }
+}
+
+/// The first thing that a thread made through our hook runs.
+pub extern "C" fn begin_created(slot: &'static Slot) -> Start {
+    let (start, stack_size, believed_mask) = slot.handover.get();
+    // glibc keeps the thread's control block at the top of its stack.
+    let top = arch::thread_pointer() as u64;
+    local().stack.set((top.saturating_sub(stack_size as u64) + 4096, top));
+    local().believed_mask.set(believed_mask);
+    if !seccomp::is_confined() {
+        begin(slot);
+    }
+    start
+}
+
+fn begin(slot: &'static Slot) {
+    let tid = raw::gettid();
+    slot.tid.store(tid, Relaxed);
+    let cpu = clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0);
+    slot.ring.push(&Record::ThreadBegin(ThreadState { tid, cpu, ..ThreadState::default() }));
+    slot.sampler.reset(cpu ^ u64::from(tid));
+    local().slot.set(Some(slot));
+    altstack::install(slot);
+    set_destructor(1);
+    slot.timer.create(tid);
+    if signals::accept_in_thread() {
+        slot.timer.resume();
+    }
+}
+
+/// Has [`ending`] called with `round` when the thread ends, however it does.
+fn set_destructor(round: usize) -> Option<()> {
+    const NONE: u32 = u32::MAX;
+    static KEY: AtomicU32 = AtomicU32::new(NONE);
+    let mut key = KEY.load(Relaxed);
+    // SAFETY: both functions are glibc's, called as documented. Two threads that race make one key each.
+    unsafe {
+        if key == NONE && lookup::pthread_key_create::get()?(&raw mut key, ending) == 0 {
+            KEY.store(key, Relaxed);
+        }
+        (lookup::pthread_setspecific::get()?(key, round) == 0).then_some(())
+    }
+}
+
+extern "C" fn ending(round: *mut c_void) {
+    // Waiting for the second round keeps the program's own destructors in the profile.
+    if round.addr() == 1 && set_destructor(2).is_some() {
+        return;
+    }
+    let Some((process, slot)) = process::current().zip(local().slot()).filter(|_| !seccomp::is_confined()) else {
+        return;
+    };
+    local().forget_slot();
+    slot.timer.delete();
+    slot.ring.push(&Record::ThreadEnd(own_state(slot)));
+    altstack::remove(slot);
+    slot.release(process);
+}
+
+fn own_state(slot: &Slot) -> ThreadState {
+    let mut name = [0; 16];
+    // SAFETY: the kernel writes 16 bytes.
+    let _ = unsafe { syscall!(SYS_prctl, libc::PR_GET_NAME, &raw mut name) };
+    let usage = process::resource_usage(libc::RUSAGE_THREAD);
+    let cpu = clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0);
+    ThreadState { tid: slot.tid.load(Relaxed), cpu, switches: (usage.ru_nvcsw + usage.ru_nivcsw) as u64, name }
+}
+
+/// The slots of all running threads, with their thread ids.
+pub fn running(process: &Process, _: &Guard) -> impl Iterator<Item = (&'static Slot, u32)> + use<> {
+    let slots = core::iter::successors(process.slots.get(), |slot| slot.next);
+    slots.map(|slot| (slot, slot.tid.load(Relaxed))).filter(|(_, tid)| *tid != 0)
+}
+
+pub fn states(process: &Process, guard: &Guard) -> impl Iterator<Item = ThreadState> + use<> {
+    running(process, guard).filter_map(|(slot, tid)| match local().slot() {
+        Some(own) if core::ptr::eq(own, slot) => Some(own_state(slot)),
+        _ => Some(ThreadState { tid, cpu: clock::read(Cpu::Exact.of_thread(tid))?, ..ThreadState::default() }),
+    })
+}

@@ -1,0 +1,147 @@
+//! The clocks that interrupt a thread: a CPU timer that fires inside the kernel's own tick, and so adds no
+//! interrupt, and above the tick's rate a perf event as well.
+
+use super::hooks::{seccomp, signals::SIGNAL};
+use super::{environment, memory, thread};
+use crate::sys::clock::{self, Cpu};
+use crate::sys::{perf, raw};
+use crate::syscall;
+use core::cell::Cell;
+
+/// Marks the signals of our timers.
+const COOKIE: usize = 0x7270_726f_6621;
+/// A period this much shorter than the tick makes each tick fire, and tells by its overruns of missed ones.
+const PERIODS_PER_TICK: u64 = 4;
+
+/// The start of a `siginfo_t`, as timers and descriptors fill it.
+#[repr(C)]
+pub struct SignalInfo {
+    _number: [i32; 2],
+    pub code: i32,
+    _padding: [i32; 2],
+    overrun: i32,
+    value: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Cause {
+    Ticks(u64),
+    Perf,
+}
+
+impl SignalInfo {
+    /// `None` for a signal that is not ours.
+    pub fn cause(&self) -> Option<Cause> {
+        const POLL_IN: i32 = 1;
+        match self.code {
+            libc::SI_TIMER if self.value == COOKIE => {
+                let periods = 1 + self.overrun.max(0) as u64;
+                Some(Cause::Ticks(((periods + PERIODS_PER_TICK / 2) / PERIODS_PER_TICK).max(1)))
+            }
+            POLL_IN if (self.value as i32).wrapping_add(1) == thread::local().perf_mark.get() => Some(Cause::Perf),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Timer {
+    id: Cell<Option<i32>>,
+    running: Cell<bool>,
+    ticks: Cell<u64>,
+    /// The mapping that keeps the perf event alive with no descriptor, or 0.
+    perf_page: Cell<usize>,
+    system_time: Cell<u64>,
+}
+
+impl Timer {
+    pub fn create(&self, tid: u32) {
+        // SAFETY: all zero is a valid value.
+        let mut event: libc::sigevent = unsafe { core::mem::zeroed() };
+        event.sigev_value.sival_ptr = COOKIE as _;
+        (event.sigev_signo, event.sigev_notify, event.sigev_notify_thread_id) =
+            (SIGNAL, libc::SIGEV_THREAD_ID, tid as i32);
+        let mut id = 0;
+        // SAFETY: the kernel reads the event and writes the id.
+        let made = unsafe { syscall!(SYS_timer_create, Cpu::Ticks.of_thread(0), &raw const event, &raw mut id) };
+        self.id.set(made.ok().map(|_| id));
+        self.running.set(false);
+    }
+
+    pub fn delete(&self) {
+        self.stop_perf();
+        if let Some(id) = self.id.take() {
+            // SAFETY: the timer is ours.
+            let _ = unsafe { syscall!(SYS_timer_delete, id) };
+        }
+    }
+
+    pub fn resume(&self) {
+        if let Some(session) = environment::session().filter(|_| !self.running.get()) {
+            self.ticks.set(0);
+            self.set(session.tick / PERIODS_PER_TICK);
+        }
+    }
+
+    pub fn pause(&self) {
+        if self.running.get() {
+            self.set(0);
+            self.stop_perf();
+        }
+    }
+
+    fn set(&self, period: u64) {
+        let times = [clock::timespec(period); 2];
+        let Some(id) = self.id.get().filter(|_| !seccomp::is_confined()) else { return };
+        // SAFETY: the kernel reads one `itimerspec`. In a `vfork` child the call fails, and nothing changes.
+        if unsafe { syscall!(SYS_timer_settime, id, 0, &raw const times, 0) }.is_ok() {
+            self.running.set(period != 0);
+        }
+    }
+
+    /// The CPU time that a signal stands for. Runs in the handler.
+    pub fn elapsed(&self, cause: Cause, tick: u64, period: u64) -> u64 {
+        let Cause::Ticks(ticks) = cause else { return period };
+        if self.perf_page.get() != 0 {
+            // The perf event leaves the kernel out, since its signal would interrupt system calls.
+            let now = system_time().unwrap_or(self.system_time.get());
+            return now.saturating_sub(self.system_time.replace(now));
+        }
+        // Only at the second tick: the tick is fair to a shorter thread, which an event might never sample.
+        if self.ticks.replace(self.ticks.get() + 1) == 1 && period < tick && self.running.get() {
+            self.start_perf(period);
+        }
+        ticks * tick
+    }
+
+    #[cold]
+    fn start_perf(&self, period: u64) -> Option<()> {
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: u32 = 0;
+        self.system_time.set(system_time()?);
+        let event = perf::Attributes::task_clock(period, perf::flag::EXCLUDE_KERNEL).open(0, -1).ok()?;
+        let owner = [F_OWNER_TID, raw::gettid()];
+        thread::local().perf_mark.set(event.0 + 1);
+        // SAFETY: the descriptor is ours, and the mapping is new.
+        unsafe {
+            syscall!(SYS_fcntl, event.0, F_SETSIG, SIGNAL).ok()?;
+            syscall!(SYS_fcntl, event.0, F_SETOWN_EX, &raw const owner).ok()?;
+            syscall!(SYS_fcntl, event.0, libc::F_SETFL, libc::O_ASYNC).ok()?;
+            self.perf_page.set(syscall!(SYS_mmap, 0, 1, libc::PROT_READ, libc::MAP_SHARED, event.0, 0).ok()?);
+        }
+        Some(())
+    }
+
+    fn stop_perf(&self) {
+        if let page @ 1.. = self.perf_page.take() {
+            // SAFETY: the mapping is ours, and nothing reads it.
+            unsafe { memory::unmap(page, 1) };
+        }
+    }
+}
+
+fn system_time() -> Option<u64> {
+    (!seccomp::is_confined()).then_some(())?;
+    clock::read(Cpu::Ticks.of_thread(0))?.checked_sub(clock::read(Cpu::UserTicks.of_thread(0))?)
+}

@@ -1,0 +1,81 @@
+//! Follows a trace's interned data from callstacks down to functions.
+
+use super::shares::{Stack, Times};
+use crate::perfetto::CUT_FRAME;
+use crate::perfetto::proto::InternedData;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// Times are in nanoseconds of CPU.
+pub struct Function {
+    pub name: String,
+    /// The file name of the executable or library.
+    pub library: String,
+    /// With this function innermost.
+    pub self_time: u64,
+    /// With it anywhere on the stack.
+    pub total_time: u64,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    names: FxHashMap<u64, Arc<str>>,
+    path_parts: FxHashMap<u64, Arc<str>>,
+    libraries: FxHashMap<u64, Arc<str>>,
+    /// Each function's name and library, by its number.
+    all: Vec<(Arc<str>, Arc<str>)>,
+    numbers: FxHashMap<(Arc<str>, Arc<str>), u32>,
+    frames: FxHashMap<u64, u32>,
+    stacks: FxHashMap<u64, Stack>,
+}
+
+impl Functions {
+    pub fn intern(&mut self, data: &InternedData) {
+        self.names.extend(data.function_names.iter().map(|name| (name.iid, name.text.as_str().into())));
+        self.path_parts.extend(data.mapping_paths.iter().map(|part| (part.iid, part.text.as_str().into())));
+        for mapping in &data.mappings {
+            let name = mapping.path_string_ids.last().and_then(|part| self.path_parts.get(part));
+            self.libraries.insert(mapping.iid, name.cloned().unwrap_or_default());
+        }
+        for frame in &data.frames {
+            let text = |table: &FxHashMap<u64, Arc<str>>, iid| table.get(&iid).cloned().unwrap_or_default();
+            let key = (text(&self.names, frame.function_name_id), text(&self.libraries, frame.mapping_id));
+            let number = self.numbers.entry(key).or_insert_with_key(|key| {
+                self.all.push(key.clone());
+                self.all.len() as u32 - 1
+            });
+            self.frames.insert(frame.iid, *number);
+        }
+        for callstack in &data.callstacks {
+            let functions = callstack.frame_ids.iter().filter_map(|frame| self.frames.get(frame).copied());
+            self.stacks.insert(callstack.iid, functions.collect());
+        }
+    }
+
+    pub fn stack(&self, callstack: u64) -> Option<Stack> {
+        self.stacks.get(&callstack).cloned()
+    }
+
+    pub fn forget_stacks(&mut self) {
+        self.stacks.clear();
+    }
+
+    /// If the stack is cut, the library of the last frame that was found.
+    pub fn cut_in(&self, stack: &[u32]) -> Option<&str> {
+        let [outermost, last_found, ..] = *stack else { return None };
+        (&*self.all[outermost as usize].0 == CUT_FRAME).then(|| &*self.all[last_found as usize].1)
+    }
+
+    pub fn with_times(self, times: &Times, scale: f64) -> Vec<Function> {
+        let function = |(number, time): (&u32, &super::shares::Time)| {
+            let (name, library) = &self.all[*number as usize];
+            let [self_time, total_time] = [time.own, time.total].map(|time| (time * scale).round() as u64);
+            Function { name: name.to_string(), library: library.to_string(), self_time, total_time }
+        };
+        let mut functions: Vec<_> = times.iter().map(function).collect();
+        functions.sort_by(|a, b| {
+            (b.self_time, b.total_time, &a.name, &a.library).cmp(&(a.self_time, a.total_time, &b.name, &b.library))
+        });
+        functions
+    }
+}

@@ -1,0 +1,138 @@
+//! The model between a trace and the answers: built from packets alone, as they are written or read back.
+
+mod functions;
+mod shares;
+
+pub use functions::Function;
+pub use shares::agrees;
+
+use crate::perfetto::proto::{End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
+use crate::perfetto::{self, CUT_FRAME, Ending, FORMAT_VERSION, Observer};
+use anyhow::{Context, Result, ensure};
+use functions::Functions;
+use shares::Shares;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// Durations are in nanoseconds.
+pub struct Profile {
+    pub run: Run,
+    /// `None` if the trace was cut short.
+    pub end: Option<End>,
+    pub wall: u64,
+    pub cpu: u64,
+    pub samples: u64,
+    /// Those that were sampled, by falling self time.
+    pub functions: Vec<Function>,
+    /// CPU time that no sample covers.
+    pub not_sampled: u64,
+    /// The part of that whose samples were set aside, as they disagree with their thread's clock.
+    pub distrusted: u64,
+    /// How many stacks could not be followed to their end, by the library in which they stop.
+    pub cut_stacks: Vec<(String, u64)>,
+    pub losses: BTreeMap<Cause, u64>,
+    pub notes: Vec<String>,
+    pub gpus: Vec<Gpu>,
+}
+
+#[derive(Default)]
+pub struct Builder {
+    run: Option<(u64, Run)>,
+    end: Option<End>,
+    last_time: u64,
+    functions: Functions,
+    shares: Shares,
+    samples: u64,
+    cut_stacks: BTreeMap<String, u64>,
+    losses: BTreeMap<Cause, u64>,
+    notes: Vec<String>,
+    gpus: BTreeMap<u32, Gpu>,
+}
+
+impl Observer for Builder {
+    fn observe(&mut self, packet: &TracePacket) {
+        self.last_time = self.last_time.max(packet.timestamp.unwrap_or(0));
+        if let Some(interned) = &packet.interned_data {
+            self.functions.intern(interned);
+        }
+        match &packet.data {
+            Some(Data::Run(run)) => {
+                self.shares.period = run.period.saturating_mul(run.thinned_by.unwrap_or(1).into());
+                self.run = Some((packet.timestamp.unwrap_or(0), run.clone()));
+            }
+            Some(Data::PerfSample(sample)) => {
+                let Some(stack) = self.functions.stack(sample.callstack_iid) else { return };
+                self.samples += 1;
+                if let Some(library) = self.functions.cut_in(&stack) {
+                    *self.cut_stacks.entry(library.to_owned()).or_default() += 1;
+                }
+                self.shares.sample(sample.tid, stack);
+            }
+            Some(Data::CpuSpan(span)) => self.shares.close(span),
+            Some(Data::ForgetCallstacks(_)) => self.functions.forget_stacks(),
+            Some(Data::Loss(loss)) => {
+                let total = self.losses.entry(loss.cause()).or_default();
+                *total = total.saturating_add(loss.count);
+            }
+            Some(Data::Note(note)) => self.notes.push(note.clone()),
+            Some(Data::Gpu(gpu)) => _ = self.gpus.insert(gpu.index, gpu.clone()),
+            Some(Data::End(end)) => self.end = Some(end.clone()),
+            _ => {}
+        }
+    }
+}
+
+impl Builder {
+    pub fn finish(self) -> Result<Profile> {
+        let (start, run) = self.run.filter(|(_, run)| run.period > 0).context("rprof did not write it")?;
+        let (version, by) = (run.format_version, &run.rprof_version);
+        ensure!(version <= FORMAT_VERSION, "it has format {version}; upgrade to rprof {} or later", by.escape_debug());
+        let (times, distrusted) = self.shares.finish();
+        let sampled: f64 = times.values().map(|time| time.own).sum();
+        let cpu = self.end.as_ref().map_or(sampled as u64 + distrusted, |end| end.user.saturating_add(end.system));
+        // Samples that no span covers count a period each, which can add up to a little over the exact total.
+        let scale = (cpu as f64 / sampled).min(1.0);
+        let mut functions = self.functions.with_times(&times, scale);
+        functions.retain(|function| function.name != CUT_FRAME);
+        let mut cut_stacks: Vec<_> = self.cut_stacks.into_iter().collect();
+        cut_stacks.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let not_sampled = cpu.saturating_sub(sampled as u64);
+        Ok(Profile {
+            wall: self.end.as_ref().map_or(self.last_time.saturating_sub(start), |end| end.wall),
+            run,
+            end: self.end,
+            cpu,
+            samples: self.samples,
+            functions,
+            not_sampled,
+            distrusted: distrusted.min(not_sampled),
+            cut_stacks,
+            losses: self.losses,
+            notes: self.notes,
+            gpus: self.gpus.into_values().collect(),
+        })
+    }
+}
+
+impl Profile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let load = || {
+            let mut builder = Builder::default();
+            let file = std::fs::File::open(path)?;
+            let ending = perfetto::read(file, |packet| {
+                ensure!(
+                    builder.end.is_none() || !matches!(packet.data, Some(Data::Run(_))),
+                    "it holds several runs, one after another"
+                );
+                builder.observe(&packet);
+                Ok(())
+            })?;
+            ensure!(
+                builder.run.is_some() || ending == Ending::Whole,
+                "it is cut short before its first record, or is no trace"
+            );
+            builder.finish()
+        };
+        load().with_context(|| format!("cannot read the trace {}", path.display()))
+    }
+}

@@ -1,0 +1,191 @@
+//! The one screen that follows a run, and that `rprof report` prints again.
+
+use super::table::{self, Column};
+use super::text::{bytes, count, duration, energy, fit, percent, plain, quoted};
+use crate::perfetto::proto::{Gpu, gpu::Use, loss::Cause};
+use crate::profile::{Function, Profile};
+use crate::sys::clock::SECOND;
+use std::path::Path;
+
+pub struct Layout {
+    pub width: usize,
+    /// How many functions are listed by their own time.
+    pub top: usize,
+}
+
+pub fn summary(profile: &Profile, trace: &Path, layout: &Layout) -> String {
+    let remarks = losses(profile).into_iter().map(|loss| format!("  Lost: {loss}"));
+    let remarks = remarks.chain(notes(profile).into_iter().map(|note| format!("  Note: {}", plain(&note)))).collect();
+    let path =
+        if trace.as_os_str().as_encoded_bytes().starts_with(b"-") { Path::new(".").join(trace) } else { trace.into() };
+    let next = vec![format!("  Next: rprof open {}", plain(&quoted(&path.to_string_lossy())))];
+    let parts = [totals(profile, layout.width), functions(profile, layout), gpus(profile), remarks, next];
+    parts.iter().filter(|part| !part.is_empty()).map(|part| part.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn totals(profile: &Profile, width: usize) -> Vec<String> {
+    let command = profile.run.command.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
+    let end = profile.end.as_ref();
+    let fate = match end.map(|end| (end.exit_status, &end.signal)) {
+        Some((_, Some(signal))) => format!(" (killed by {})", plain(signal)),
+        Some((Some(status @ 1..), _)) => format!(" (exit status {status})"),
+        _ => String::new(),
+    };
+    let mut cpu = duration(profile.cpu);
+    let mut sampling = format!("{} at {} Hz", profile.samples, (SECOND + profile.run.period / 2) / profile.run.period);
+    if let Some(end) = end {
+        let cores = profile.cpu as f64 / profile.wall.max(1) as f64;
+        cpu += &format!(" ({} user, {} system)", duration(end.user), duration(end.system));
+        // Survivors' time is in the total, but not in the wall time.
+        cpu.extend(end.survivors.is_empty().then(|| format!(", {cores:.2} cores")));
+        sampling +=
+            &format!(", {}, {}", count(end.processes, "process", "processes"), count(end.threads, "thread", "threads"));
+    }
+    let largest = if end.is_some_and(|end| end.processes > 1) { " (largest process)" } else { "" };
+    let rows = [
+        ("Wall time", Some(duration(profile.wall))),
+        ("CPU time", Some(cpu)),
+        ("Peak memory", end.and_then(|end| end.peak_memory).map(|peak| bytes(peak) + largest)),
+        ("CPU energy", end.and_then(|end| end.cpu_energy_joules).map(|joules| energy(joules) + " (whole node)")),
+        ("Samples", Some(sampling)),
+    ];
+    let title = format!("rprof: {}{fate}", fit(&plain(&command), width.saturating_sub(7 + fate.len()).max(20)));
+    [title]
+        .into_iter()
+        .chain(rows.into_iter().filter_map(|(label, value)| Some(format!("  {label:<13}{}", value?))))
+        .collect()
+}
+
+fn functions(profile: &Profile, layout: &Layout) -> Vec<String> {
+    /// The callers with the most total time follow, as they are often the better place to look.
+    const CALLERS: usize = 3;
+    let row = |function: &Function| {
+        let [own, total] =
+            [function.self_time, function.total_time].map(|time| [percent(time, profile.cpu), duration(time)]);
+        let ([own_share, own], [total_share, total]) = (own, total);
+        [own_share, own, total_share, total, function.name.clone(), function.library.clone()]
+    };
+    let hot = profile.functions.iter().take(layout.top).take_while(|function| function.self_time > 0).count();
+    let is_start_up = |function: &Function| {
+        function.name == "_start"
+            || ["libc.so", "libc-", "libpthread"].iter().any(|name| function.library.starts_with(name))
+    };
+    let mut callers: Vec<_> = profile.functions[hot..].iter().filter(|function| !is_start_up(function)).collect();
+    // Of a chain of wrappers with the same total, one is enough.
+    callers.sort_by_key(|function| (std::cmp::Reverse(function.total_time), function.name != "main"));
+    callers.dedup_by(|later, earlier| later.total_time > earlier.total_time - earlier.total_time / 20);
+    let mut rows: Vec<_> = profile.functions[..hot].iter().chain(callers.into_iter().take(CALLERS)).map(row).collect();
+    if hot > 0 && profile.not_sampled * 200 > profile.cpu {
+        let (name, time) = ("[not sampled]".into(), profile.not_sampled);
+        let place = profile.functions[..hot].partition_point(|function| function.self_time > time);
+        rows.insert(place, row(&Function { name, library: String::new(), self_time: time, total_time: time }));
+    }
+    let [number, text] = [Column::Number, Column::Text];
+    let columns =
+        [("Self", number), ("", number), ("Total", number), ("", number), ("Function", text), ("Library", text)];
+    if rows.is_empty() { Vec::new() } else { table::render(columns, &rows, layout.width) }
+}
+
+fn gpus(profile: &Profile) -> Vec<String> {
+    let with = |usage| profile.gpus.iter().filter(move |gpu| gpu.usage() == usage);
+    // A card that was merely active is the best guess only where the driver names no card as the job's.
+    let shown: Vec<_> = with(if with(Use::Used).next().is_some() { Use::Used } else { Use::Active }).collect();
+    let mut lines: Vec<_> = shown.iter().map(|gpu| gpu_line(gpu)).collect();
+    let others = (profile.gpus.len() - shown.len()) as u64;
+    if others > 0 && !shown.is_empty() {
+        lines.push(format!("  {} not used by this job", count(others, "other GPU", "other GPUs")));
+    }
+    if shown.iter().any(|gpu| gpu.usage() == Use::Active) {
+        lines.push("  GPU figures are for the whole card: the driver does not say which process used it.".into());
+    }
+    lines
+}
+
+fn gpu_line(gpu: &Gpu) -> String {
+    let of_total = gpu.memory_total.map_or(String::new(), |total| format!(" of {}", bytes(total)));
+    let whole_card = [
+        gpu.mean_busy_percent.map(|busy| format!("{busy:.0}% busy")),
+        gpu.peak_memory.map(|peak| format!("{}{of_total} {}", bytes(peak), if gpu.is_apu { "GTT" } else { "VRAM" })),
+        gpu.energy_joules.map(|joules| energy(joules) + if gpu.is_apu { " with the CPU" } else { "" }),
+        gpu.throttled.filter(|time| *time > 0).map(|time| format!("throttled for {}", duration(time))),
+    ];
+    let own = gpu.peak_job_memory.map_or(String::new(), |peak| format!("; this job held {}", bytes(peak)));
+    let shared = if gpu.shared { format!(" (shared with other processes{own})") } else { String::new() };
+    format!(
+        "  GPU {} {}: {}{shared}",
+        gpu.index,
+        plain(&gpu.name),
+        whole_card.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    )
+}
+
+/// What is missing from the profile, each with its cause and its remedy.
+pub fn losses(profile: &Profile) -> Vec<String> {
+    let mut lines = Vec::new();
+    if profile.end.is_none() {
+        lines.push(
+            "the end of the run: the trace stops early, as rprof was killed, is still running, or could not write"
+                .into(),
+        );
+    }
+    lines.extend(profile.losses.iter().map(|(cause, number)| match cause {
+        Cause::RingFull => {
+            format!("{number} samples: rprof fell behind the program; give it a free core, or lower --rate")
+        }
+        Cause::PerfRingFull => format!("{number} samples: perf's buffers overflowed; lower --rate, or raise ulimit -l"),
+        Cause::WriterBehind => {
+            format!("{number} samples: the trace could not be written fast enough; use -o on a local disk")
+        }
+        Cause::WriteFailed => format!("{number} samples: the disk was full for a while; use -o on another one"),
+        Cause::RecordsDropped => {
+            format!("{number} records of threads and libraries: rprof fell behind; give it a free core")
+        }
+        Cause::RingOverwritten => {
+            format!("samples in {number} damaged buffers: the program wrote over rprof's memory; check it with ASan")
+        }
+    }));
+    if profile.distrusted > 0 {
+        lines.push(format!(
+            "the shares of {} of CPU time: the samples disagree with the threads' clocks, as when a loop keeps step \
+             with the kernel's tick; try --rate 997",
+            duration(profile.distrusted)
+        ));
+    }
+    lines
+}
+
+fn notes(profile: &Profile) -> Vec<String> {
+    let mut notes = profile.notes.clone();
+    let cut: u64 = profile.cut_stacks.iter().map(|(_, count)| count).sum();
+    if let Some((library, _)) = profile.cut_stacks.first() {
+        let cause = match &**library {
+            "[jit]" => "generated code; have the JIT keep frame pointers (Java: -XX:+PreserveFramePointer)".into(),
+            _ => format!("{library}, which lacks unwind tables there, or was too deep for the outside sampler"),
+        };
+        notes.push(format!("{cut} of {} stacks are cut short, most in {cause}", profile.samples));
+    }
+    let unexplained = profile.not_sampled - profile.distrusted;
+    if unexplained * 10 > profile.cpu && unexplained > 10 * profile.run.period {
+        let causes = "starting and ending processes, or in threads that ended before they were found";
+        notes.push(format!("{} of CPU time has no samples; it is usually spent {causes}", duration(unexplained)));
+    }
+    notes.extend(profile.run.thinned_by.map(|factor| {
+        format!("1 in {factor} samples was kept, so that the UI can open the trace (see --max-samples)")
+    }));
+    if let Some(end) = &profile.end {
+        notes.extend((end.throttled > 0).then(|| {
+            format!("the cgroup's CPU quota held the job back for {}, summed over its CPUs", duration(end.throttled))
+        }));
+        if !end.survivors.is_empty() {
+            let more = end
+                .survivors
+                .len()
+                .checked_sub(5)
+                .filter(|more| *more > 0)
+                .map_or(String::new(), |more| format!(" and {more} more"));
+            let names = end.survivors[..end.survivors.len().min(5)].join(", ");
+            notes.push(format!("still running, and no longer profiled: {names}{more}; --wait-all waits for them"));
+        }
+    }
+    notes
+}

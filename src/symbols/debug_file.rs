@@ -1,0 +1,131 @@
+//! Finds a binary's symbols and DWARF: in itself, or by its build id, debug link or mini debug info.
+
+use super::binary::{self, Binary, Elf};
+use super::{Location, Table, names};
+use addr2line::Loader;
+use object::{Object, ObjectSection};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+
+#[derive(Default)]
+pub struct DebugInfo {
+    pub table: Table,
+    dwarf: Option<Loader>,
+}
+
+impl DebugInfo {
+    pub fn load(binary: &Binary) -> Self {
+        let mut info = Self::default();
+        let Some(elf) = binary.elf() else { return info };
+        info.table.add_all(&elf);
+        if elf.has_debug_symbols() {
+            // Split DWARF in a package is found by the binary's own name.
+            let package =
+                binary.path.with_added_extension("dwp").is_file() && has_build_id(&binary.path, binary.build_id());
+            let path =
+                if package { binary.path.clone() } else { format!("/proc/self/fd/{}", binary.file.as_raw_fd()).into() };
+            info.dwarf = load_dwarf(&elf, &path, &binary.path);
+        } else if let Some(path) = by_build_id(binary.build_id()).or_else(|| by_link(&elf, binary)) {
+            with_elf(&path, |debug| {
+                info.table.add_all(debug);
+                info.dwarf = load_dwarf(debug, &path, &path);
+            });
+        } else if let Some(bytes) = mini_debug_info(&elf) {
+            Elf::parse(&bytes).iter().for_each(|mini| info.table.add_all(mini));
+        }
+        info.table.sort();
+        info
+    }
+
+    /// Outermost first. A function may be nameless, where DWARF has only lines.
+    pub fn inlined_chain(&self, address: u64) -> Vec<Location> {
+        let mut chain = Vec::new();
+        let mut frames = self.dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(address).ok());
+        while let Some(Ok(Some(frame))) = frames.as_mut().map(|frames| frames.next()) {
+            let function = frame.function.as_ref().and_then(|function| {
+                let name = names::readable(&function.raw_name().ok()?);
+                Some(if is_fortran(function.language) { name.trim_end_matches('_').to_owned() } else { name })
+            });
+            let (file, line) = frame.location.map_or((None, None), |place| (place.file.map(str::to_owned), place.line));
+            chain.push(Location { function: function.unwrap_or_default(), file, line });
+        }
+        chain.reverse();
+        chain
+    }
+
+    /// Fortran's symbols (`MAIN__`, `solve_`) are the ones that differ from the source.
+    pub fn is_fortran(&self, address: u64) -> bool {
+        let language = || self.dwarf.as_ref()?.find_frames(address).ok()?.next().ok()??.function?.language;
+        is_fortran(language())
+    }
+}
+
+fn is_fortran(language: Option<gimli::DwLang>) -> bool {
+    use gimli::{DW_LANG_Fortran03, DW_LANG_Fortran08, DW_LANG_Fortran77, DW_LANG_Fortran90, DW_LANG_Fortran95};
+    let all = [DW_LANG_Fortran77, DW_LANG_Fortran90, DW_LANG_Fortran95, DW_LANG_Fortran03, DW_LANG_Fortran08];
+    language.is_some_and(|language| all.contains(&language))
+}
+
+fn with_elf<T>(path: &Path, read: impl FnOnce(&Elf) -> T) -> Option<T> {
+    let bytes = binary::map(&File::open(path.is_file().then_some(path)?).ok()?)?;
+    Some(read(&Elf::parse(&bytes).ok()?))
+}
+
+fn has_build_id(path: &Path, id: &[u8]) -> bool {
+    with_elf(path, |elf| elf.build_id().ok().flatten() == Some(id)) == Some(true)
+}
+
+/// `home` is the path against which a relative link to a shared (dwz) file is resolved.
+fn load_dwarf(elf: &Elf, path: &Path, home: &Path) -> Option<Loader> {
+    let shared = elf.gnu_debugaltlink().ok().flatten().and_then(|(name, id)| {
+        let linked = home.canonicalize().unwrap_or_default().with_file_name(OsStr::from_bytes(name));
+        Some(linked).filter(|path| has_build_id(path, id)).or_else(|| by_build_id(id))
+    });
+    Loader::new_with_sup(path, shared).inspect_err(|error| tracing::debug!("{}: {error}", home.display())).ok()
+}
+
+fn by_build_id(id: &[u8]) -> Option<PathBuf> {
+    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (first, rest) = hex.split_at_checked(2)?;
+    let packaged = Path::new(DEBUG_ROOT).join(format!(".build-id/{first}/{rest}.debug"));
+    let downloads = std::env::var_os("DEBUGINFOD_CACHE_PATH").map(PathBuf::from);
+    let downloads = downloads.or_else(|| Some(crate::sys::cache_folder()?.join("debuginfod_client")));
+    [Some(packaged), downloads.map(|cache| cache.join(&hex).join("debuginfo"))]
+        .into_iter()
+        .flatten()
+        .find(|path| has_build_id(path, id))
+}
+
+fn by_link(elf: &Elf, binary: &Binary) -> Option<PathBuf> {
+    let (name, checksum) = elf.gnu_debuglink().ok()??;
+    let folder = binary.path.canonicalize().unwrap_or(binary.path.clone()).parent()?.to_owned();
+    let installed = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").unwrap_or(&folder));
+    let sums_up = |debug: &Elf| {
+        let mut sum = flate2::Crc::new();
+        sum.update(debug.data());
+        sum.sum() == checksum
+    };
+    let matches = |path: &PathBuf| match binary.build_id() {
+        [] => with_elf(path, sums_up) == Some(true),
+        id => *path != binary.path && has_build_id(path, id),
+    };
+    [folder.join(".debug"), folder, installed]
+        .map(|folder| folder.join(OsStr::from_bytes(name)))
+        .into_iter()
+        .find(matches)
+}
+
+/// Fedora and RHEL keep a compressed symbol table inside each stripped binary.
+fn mini_debug_info(elf: &Elf) -> Option<Vec<u8>> {
+    const LARGEST: u64 = 256 << 20;
+    let mut bytes = Vec::new();
+    let packed = elf.section_by_name(".gnu_debugdata")?.data().ok()?;
+    lzma_rust2::XzReader::new(packed, false).take(LARGEST).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}

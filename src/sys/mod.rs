@@ -1,0 +1,16 @@
+//! Raw kernel and ELF interfaces that both the target's library and the collector use.
+
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
+
+pub mod clock;
+pub mod elf;
+pub mod perf;
+pub mod raw;
+pub mod seccomp;
+
+/// The user's cache folder, by the XDG rules.
+#[cfg(feature = "cli")]
+pub fn cache_folder() -> Option<std::path::PathBuf> {
+    let chosen = std::env::var_os("XDG_CACHE_HOME").map(std::path::PathBuf::from).filter(|path| path.is_absolute());
+    chosen.or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}
