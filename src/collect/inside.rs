@@ -64,6 +64,8 @@ pub struct Inside {
     pub started: u64,
     /// What `/proc/PID/exe` led to, if the library could tell.
     pub executable: Option<FileId>,
+    /// A drain has found a ring over a sixteenth full.
+    pub is_busy: bool,
     memory: MmapRaw,
     ring_limit: usize,
     cursors: Vec<Cursor>,
@@ -85,6 +87,7 @@ impl Inside {
             pid,
             started: 0,
             executable: None,
+            is_busy: false,
             memory,
             ring_limit,
             cursors: vec![Cursor::default()],
@@ -153,6 +156,7 @@ impl Inside {
         let mut contents: Vec<_> = self.cursors.iter_mut().enumerate().skip(1).map(&mut drain).collect();
         damaged += u64::from(!self.take_modules(files));
         contents.push(std::mem::take(&mut self.held));
+        self.is_busy |= contents.iter().any(|words| size_of_val(&**words) > RING_BYTES / 16);
 
         let (mut events, now) = (Vec::new(), clock::now());
         for (index, words) in (1..self.cursors.len()).chain([0]).zip(&contents) {

@@ -172,10 +172,10 @@ impl Collector {
             if !self.wait_all {
                 self.deadline = self.deadline.min(now + GRACE);
             }
-            self.schedule.hurry_now(now);
+            self.schedule.audit.demand(now);
         }
         if news.reaped && self.ended.is_some() {
-            self.schedule.hurry_now(now);
+            self.schedule.audit.demand(now);
         }
         if self.poll(now) && self.ended.is_some() {
             if self.tree.survivors().is_empty() {
@@ -194,7 +194,8 @@ impl Collector {
             match letter.message {
                 Message::Hello => self.tree.hello(letter.pid, letter.files),
                 Message::Files => self.tree.files.accept(letter.files),
-                Message::Look => self.schedule.hurry(now),
+                Message::Look => self.schedule.audit.hurry(now, MILLISECOND),
+                Message::Drain => self.schedule.drain.demand(now),
                 Message::Goodbye if letter.pid == self.root => self.farewell = Some(letter.connection),
                 Message::Goodbye => {}
             }
@@ -204,11 +205,14 @@ impl Collector {
     /// Does the periodic work that is due, and tells whether that included a look at every process.
     fn poll(&mut self, now: u64) -> bool {
         let tree = &mut self.tree;
-        self.schedule.drain.run(now, || tree.drain_inside());
-        let mut suspicious = false;
+        let (mut busy, mut suspicious) = (false, false);
+        self.schedule.drain.run(now, || busy = tree.drain_inside());
+        if busy {
+            self.schedule.drain.hurry(now, 10 * MILLISECOND);
+        }
         let looked = self.schedule.audit.run(now, || suspicious = tree.audit(&self.waker));
         if suspicious {
-            self.schedule.hurry(now);
+            self.schedule.audit.hurry(now, MILLISECOND);
         }
         self.schedule.counters.run(now, || {
             tree.read_counters();

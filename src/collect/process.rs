@@ -19,6 +19,9 @@ const SPAN_PERIODS: u64 = 250;
 /// A thread that nobody samples is worth the trouble once it has been seen to use this much CPU.
 const WORTH_SAMPLING: u64 = 4 * MILLISECOND;
 
+/// The loader may take this long to reach the library, in a program with a hundred others.
+const LONGEST_LOAD: u64 = 40 * MILLISECOND;
+
 /// Hands out the numbers by which the trace knows processes and threads: the kernel's own, unless it has
 /// used one before, as Perfetto would then fuse the two.
 #[derive(Default)]
@@ -80,6 +83,8 @@ struct Thread {
     number: Option<u32>,
     name: String,
     sampler: Sampler,
+    counted: bool,
+    missed: bool,
     /// Its clock at the end of its last span, and the samples taken since.
     span_start: u64,
     samples: u64,
@@ -214,10 +219,9 @@ impl Process {
     }
 
     fn thread(&mut self, tid: u32, context: &mut Context) -> &mut Thread {
-        self.threads.entry(tid).or_insert_with(|| {
-            context.totals.threads += u64::from(tid != self.own_pid);
-            Thread::default()
-        })
+        let thread = self.threads.entry(tid).or_default();
+        context.totals.threads += u64::from(!std::mem::replace(&mut thread.counted, true) && tid != self.own_pid);
+        thread
     }
 
     /// The key of the thread that the collector's namespace calls `tid`.
@@ -338,7 +342,7 @@ impl Process {
     /// Compares each thread's samples with its clock. The rings must have just been drained.
     pub fn audit_threads(&mut self, closing: bool, context: &mut Context) -> Findings {
         let (mut findings, pid, period) = (Findings::default(), self.pid, context.period);
-        let tids = procfs::threads(pid);
+        let (tids, still_loading) = (procfs::threads(pid), self.image.inside.is_none() && !self.image.judged);
         let mut keys = Vec::with_capacity(tids.len());
         for &tid in &tids {
             let key = self.key(tid);
@@ -347,13 +351,16 @@ impl Process {
             // Not counted yet: it may be one that the library is just about to tell of, or has just seen end.
             let Some(thread) = self.threads.get_mut(&key) else {
                 self.threads.insert(key, Thread { span_start: cpu, switches, ..Thread::default() });
-                context.totals.threads += u64::from(key != self.own_pid && self.image.inside.is_none());
-                findings.look_again |= cpu > WORTH_SAMPLING / 4;
+                if self.image.inside.is_none() {
+                    self.thread(key, context);
+                }
+                findings.look_again |= cpu > WORTH_SAMPLING / 4 && !still_loading || cpu >= LONGEST_LOAD;
                 continue;
             };
             self.switches += switches.saturating_sub(std::mem::replace(&mut thread.switches, switches));
             let (sampler, used) = (thread.sampler, cpu.saturating_sub(thread.span_start));
             let unsampled = match sampler {
+                Sampler::Nobody if still_loading => cpu >= LONGEST_LOAD,
                 Sampler::Nobody => used >= WORTH_SAMPLING,
                 Sampler::Inside => !agrees(thread.samples, used, period),
                 Sampler::Outside(_) => false,
@@ -373,11 +380,13 @@ impl Process {
         }
         if !tids.is_empty() {
             keys.sort_unstable();
-            let gone = self
+            // The second time that one is missed, its last samples have come in.
+            let absent = self
                 .threads
-                .iter()
+                .iter_mut()
                 .filter(|(key, thread)| thread.sampler != Sampler::Inside && keys.binary_search(key).is_err());
-            gone.map(|(key, _)| *key).collect::<Vec<_>>().into_iter().for_each(|key| self.end_thread(key, context));
+            let gone = absent.filter_map(|(key, thread)| std::mem::replace(&mut thread.missed, true).then_some(*key));
+            gone.collect::<Vec<_>>().into_iter().for_each(|key| self.end_thread(key, context));
             self.inner_tids.retain(|_, key| keys.binary_search(key).is_ok());
             self.counters.switches = self.switches;
         }
@@ -412,10 +421,16 @@ impl Process {
         }
     }
 
-    pub fn end(mut self, now: u64, context: &mut Context) -> Option<u32> {
+    pub fn end_time(&self) -> u64 {
+        self.exit
+            .map(|(time, _)| time)
+            .or(self.last_thread_end.filter(|_| self.threads.is_empty()))
+            .unwrap_or_else(clock::now)
+    }
+
+    pub fn end(mut self, context: &mut Context) -> Option<u32> {
         self.drain(context);
-        let time =
-            self.exit.map(|(time, _)| time).or(self.last_thread_end.filter(|_| self.threads.is_empty())).unwrap_or(now);
+        let time = self.end_time();
         self.replace_image(Image::new(time, Vec::new(), false, None), context);
         self.counters.finish(self.number, time, self.usage, context.feed);
         let totals = &mut context.totals.usage;

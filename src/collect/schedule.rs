@@ -49,19 +49,19 @@ impl Schedule {
     pub fn next(&self) -> u64 {
         [&self.drain, &self.audit, &self.counters, &self.delivery].iter().map(|job| job.due).min().unwrap_or(0)
     }
-
-    /// Something is about to appear that must be found quickly.
-    pub fn hurry(&mut self, now: u64) {
-        self.audit.pause = MILLISECOND;
-        self.audit.due = self.audit.due.min((now + MILLISECOND).max(self.audit.not_before));
-    }
-
-    pub fn hurry_now(&mut self, now: u64) {
-        (self.audit.pause, self.audit.due) = (MILLISECOND, now);
-    }
 }
 
 impl Job {
+    /// Starts again from a short pause.
+    pub fn hurry(&mut self, now: u64, pause: u64) {
+        (self.pause, self.due) = (pause, self.due.min((now + pause).max(self.not_before)));
+    }
+
+    /// Has it run now, whatever that costs.
+    pub fn demand(&mut self, now: u64) {
+        (self.pause, self.due) = (MILLISECOND, now);
+    }
+
     /// Runs `work` if it is due, and tells whether it did.
     pub fn run(&mut self, now: u64, work: impl FnOnce()) -> bool {
         if now < self.due {

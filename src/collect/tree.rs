@@ -98,7 +98,7 @@ impl Tree {
 
     fn end(&mut self, pid: u32) {
         if let Some(process) = self.processes.remove(&pid) {
-            let status = process.end(clock::now(), context!(self));
+            let status = process.end(context!(self));
             self.totals.root_status = self.totals.root_status.or(status.filter(|_| pid == self.root));
             self.outside.forget(pid);
         }
@@ -111,7 +111,7 @@ impl Tree {
     }
 
     pub fn is_alive(&self, pid: u32) -> bool {
-        self.processes.contains_key(&pid)
+        self.processes.get(&pid).is_some_and(|process| !matches!(process.exit, Some((_, None))))
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
@@ -130,6 +130,7 @@ impl Tree {
         let Some((inside, start)) = rings.and_then(|rings| Inside::open(pid, &rings, &mut self.files)) else { return };
         let image = Image::new(start.time, start.command, start.forked, Some(inside));
         note_client(&image, &mut self.feed);
+        self.outside.detach(pid);
         if let Some(process) = self.processes.get_mut(&pid) {
             process.drain(context!(self));
             // The pid has been used again, between two audits.
@@ -152,8 +153,18 @@ impl Tree {
         process.own_pid = start.own_pid;
     }
 
-    pub fn drain_inside(&mut self) {
-        self.processes.values_mut().for_each(|process| process.drain(context!(self)));
+    /// Tells whether any ring is filling so fast that it should be drained sooner.
+    pub fn drain_inside(&mut self) -> bool {
+        let mut busy = false;
+        for pid in self.pids().collect::<Vec<_>>() {
+            let Some(process) = self.processes.get_mut(&pid) else { continue };
+            process.drain(context!(self));
+            busy |= process.image.inside.as_mut().is_some_and(|inside| std::mem::take(&mut inside.is_busy));
+            if matches!(process.exit, Some((_, Some(_)))) && procfs::cpu_time(pid).is_none() {
+                self.end(pid);
+            }
+        }
+        busy
     }
 
     pub fn drain_outside(&mut self) {
@@ -241,13 +252,20 @@ impl Tree {
     /// Looks at every process: has it ended, has it become another program, is each busy thread sampled?
     /// True if something should be looked at again soon.
     pub fn audit(&mut self, waker: &Waker) -> bool {
-        self.discover();
+        self.drain_outside();
         self.outside.release_idle();
+        self.discover();
         let mut look_again = false;
         for pid in self.pids().collect::<Vec<_>>() {
             let Some(usage) = procfs::usage(pid) else {
+                // If it has left no last record, its hello may still be on its way; it ends at the next audit.
                 self.drain_outside();
-                self.end(pid);
+                let Some(process) = self.processes.get_mut(&pid) else { continue };
+                process.drain(context!(self));
+                match process.exit {
+                    Some(_) => self.end(pid),
+                    None => process.exit = Some((process.end_time(), None)),
+                }
                 continue;
             };
             let Some(process) = self.processes.get_mut(&pid) else { continue };

@@ -14,6 +14,8 @@ pub struct TracePacket {
     pub interned_data: ::core::option::Option<::prost::alloc::boxed::Box<InternedData>>,
     #[prost(uint32, optional, tag = "13")]
     pub sequence_flags: ::core::option::Option<u32>,
+    #[prost(message, optional, tag = "59")]
+    pub trace_packet_defaults: ::core::option::Option<Defaults>,
     #[prost(
         oneof = "trace_packet::Data",
         tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076"
@@ -51,6 +53,25 @@ pub mod trace_packet {
         /// No later sample refers to a callstack interned before this.
         #[prost(bool, tag = "7076")]
         ForgetCallstacks(bool),
+    }
+}
+/// Perfetto gives samples a counter track whether or not they have a count. This names it.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Defaults {
+    #[prost(message, required, tag = "12")]
+    pub perf_sample_defaults: defaults::Samples,
+}
+/// Nested message and enum types in `Defaults`.
+pub mod defaults {
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+    pub struct Timebase {
+        #[prost(string, required, tag = "10")]
+        pub name: ::prost::alloc::string::String,
+    }
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+    pub struct Samples {
+        #[prost(message, required, tag = "1")]
+        pub timebase: Timebase,
     }
 }
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -118,10 +118,12 @@ impl<O: Observer> Writer<O> {
             ("rprof_version", run.rprof_version.clone()),
             ("format_version", run.format_version.to_string()),
         ];
-        let data = Some(Data::Run(run));
+        let (data, name) = (Some(Data::Run(run)), "(unused)".to_owned());
+        let perf_sample_defaults = proto::defaults::Samples { timebase: proto::defaults::Timebase { name } };
         out.packet(TracePacket {
             timestamp: Some(start),
             sequence_flags: Some(STATE_CLEARED),
+            trace_packet_defaults: Some(proto::Defaults { perf_sample_defaults }),
             data,
             ..Default::default()
         });
@@ -231,10 +233,10 @@ impl<O: Observer> Writer<O> {
             self.record(Data::ForgetCallstacks(true));
         }
         let sample = PerfSample { pid: thread.pid, tid: thread.tid, callstack_iid: self.stacks.callstack(frames) };
-        let (track, chart) = self
-            .charts
-            .entry(thread)
-            .or_insert_with(|| (self.out.track(tracks::thread(thread.pid, thread.tid)), Chart::default()));
+        let (track, chart) = self.charts.entry(thread).or_insert_with(|| {
+            let parent = self.out.track(tracks::thread(thread.pid, thread.tid));
+            (self.out.track(tracks::named("Sampled stack", Some(parent))), Chart::default())
+        });
         for earlier in (0..u64::from(count)).rev() {
             let timestamp = Some(time.saturating_sub(earlier * self.period).max(chart.until().min(time)));
             let (interned_data, data) = (self.stacks.take_fresh(), Some(Data::PerfSample(sample)));

@@ -77,10 +77,9 @@ fn connect() -> Option<Fd> {
     }
 }
 
-/// Asks the collector to look for a program that the library cannot sample.
 #[inline(never)]
-pub fn ask_to_look() {
-    Parcel::new().send(Message::Look);
+pub fn tell(message: Message) {
+    Parcel::new().send(message);
 }
 
 /// Waits, for three seconds at most, until the collector has finished the trace.

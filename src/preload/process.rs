@@ -68,7 +68,7 @@ pub fn start() -> Option<()> {
     environment::session()?;
     // Go's runtime takes our signal for itself, with no call that a hook could see.
     if is_go {
-        link::ask_to_look();
+        link::tell(Message::Look);
         return None;
     }
 

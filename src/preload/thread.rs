@@ -5,12 +5,12 @@ use super::hooks::{altstack, seccomp, signals};
 use super::process::{self, Process};
 use super::sync::Guard;
 use super::timer::Timer;
-use super::{arch, lookup, memory};
+use super::{arch, link, lookup, memory};
 use crate::sys::clock::{self, Cpu};
 use crate::sys::raw;
 use crate::syscall;
 use crate::unwind::Stack;
-use crate::wire::{Record, Ring, ThreadState};
+use crate::wire::{Message, RING_BYTES, Record, Ring, ThreadState};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -55,6 +55,7 @@ pub struct Slot {
     tid: AtomicU32,
     /// For a thread about to start: what it runs, its stack size and its creator's believed mask.
     pub handover: Cell<(Start, usize, u64)>,
+    was_filling: Cell<bool>,
     block: usize,
     next: Option<&'static Slot>,
     next_free: Cell<Option<&'static Slot>>,
@@ -92,10 +93,20 @@ impl Slot {
         };
         memory::advise(block, BLOCK_BYTES, libc::MADV_NOHUGEPAGE);
         let place = (block + BLOCK_BYTES - size_of::<Self>()) as *mut Self;
-        let (timer, sampler, tid, handover, next_free) = Default::default();
+        let (timer, sampler, tid, handover, was_filling, next_free) = Default::default();
         // SAFETY: the place is aligned, inside the block, and never unmapped.
         let slot = unsafe {
-            place.write(Self { ring, timer, sampler, tid, handover, block, next: process.slots.get(), next_free });
+            place.write(Self {
+                ring,
+                timer,
+                sampler,
+                tid,
+                handover,
+                was_filling,
+                block,
+                next: process.slots.get(),
+                next_free,
+            });
             &*place
         };
         process.slots.set(Some(slot));
@@ -183,6 +194,11 @@ extern "C" fn ending(round: *mut c_void) {
     local().forget_slot();
     slot.timer.delete();
     slot.ring.push(&Record::ThreadEnd(own_state(slot)));
+    // Threads can come and go fast enough to fill a ring between two of the collector's rounds.
+    let is_filling = slot.ring.unread() > RING_BYTES / 4;
+    if !slot.was_filling.replace(is_filling) && is_filling {
+        link::tell(Message::Drain);
+    }
     altstack::remove(slot);
     slot.release(process);
 }

@@ -34,6 +34,7 @@ type Section = (u64, Range<usize>);
 struct Image {
     bytes: Mmap,
     build_id: Vec<u8>,
+    entry: u64,
     segments: Vec<Section>,
     unwind_header: Option<Section>,
     /// Where there is no header, as in a static program: each function's start, and its entry's address.
@@ -142,6 +143,12 @@ impl Binary {
     pub fn recipe(&self, address: u64) -> Recipe<'_> {
         match self.go_function(address) {
             Some(function) => Recipe::Rule(function.rule(address)),
+            // The loader's and musl's entry code has no unwind information.
+            None if self.image().is_some_and(|image| address.wrapping_sub(image.entry) < 64)
+                && self.unwind_entry(address).and_then(|it| it.function()).is_none() =>
+            {
+                Recipe::Rule(Rule::Outermost)
+            }
             None => self.unwind_entry(address).map_or(Recipe::Rule(Rule::Unknown), Recipe::Cfi),
         }
     }
@@ -202,6 +209,7 @@ impl Image {
             segments: elf.segments().map(|segment| place(segment.address(), segment.file_range())).collect(),
             unwind_index: unwind_header.is_none().then(|| index_unwind_entries(&elf)).flatten().unwrap_or_default(),
             unwind_header,
+            entry: elf.entry(),
             go: GoTable::find(&elf),
             bytes,
         })

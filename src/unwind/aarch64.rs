@@ -1,5 +1,7 @@
 //! Registers and calling convention of aarch64, by DWARF register number.
 
+use super::Rule;
+
 pub const REGISTERS: usize = 32;
 pub const FP: u16 = 29;
 pub const SP: u16 = 31;
@@ -29,6 +31,17 @@ const fn in_order_from(first: u8) -> [u8; REGISTERS + 1] {
         index += 1;
     }
     places
+}
+
+/// The rule, if these next bytes of code are the end of `_init` or `_fini`, which have no unwind information.
+pub fn epilogue(code: u64) -> Option<Rule> {
+    // ldp x29, x30, [sp], #16; ret
+    (code == 0xd65f_03c0_a8c1_7bfd).then_some(Rule::Simple {
+        from_fp: false,
+        frame_size: 16,
+        return_at: -8,
+        fp_at: -16,
+    })
 }
 
 /// Strips the pointer authentication code.

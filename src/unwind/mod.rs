@@ -129,8 +129,11 @@ fn learn(space: &mut impl Space, address: u64, interrupted: bool) -> (Frame, Rul
         return (frame, rule);
     }
     let pc = address.wrapping_add(u64::from(!interrupted));
-    if space.read(pc) == Some(arch::SIGNAL_RETURN_CODE) {
+    let code = space.read(pc).unwrap_or(0);
+    if code == arch::SIGNAL_RETURN_CODE {
         return (space.code(pc).0, Rule::SignalReturn);
+    } else if let Some(rule) = arch::epilogue(code) {
+        return (frame, rule);
     }
     match space.code(pc) {
         // No call returns to a function's first instruction: `makecontext` has planted this address.

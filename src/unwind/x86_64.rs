@@ -1,5 +1,7 @@
 //! Registers and calling convention of x86-64, by DWARF register number.
 
+use super::Rule;
+
 pub const REGISTERS: usize = 17;
 pub const FP: u16 = 6;
 pub const SP: u16 = 7;
@@ -20,6 +22,17 @@ pub const IN_PTRACE: [u8; REGISTERS + 1] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 
 /// The registers to ask perf for, and likewise the place of each in its samples.
 pub const PERF_MASK: u64 = 0xff_01ff;
 pub const IN_PERF: [u8; REGISTERS + 1] = [0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8, 8];
+
+/// The rule, if these next bytes of code are the end of `_init` or `_fini`, which have no unwind information.
+pub fn epilogue(code: u64) -> Option<Rule> {
+    // add $8, %rsp; ret
+    (code & 0xff_ffff_ffff == 0xc3_08c4_8348).then_some(Rule::Simple {
+        from_fp: false,
+        frame_size: 16,
+        return_at: -8,
+        fp_at: 0,
+    })
+}
 
 pub const fn code_address(return_address: u64) -> u64 {
     return_address

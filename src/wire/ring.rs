@@ -57,6 +57,11 @@ impl<'a> Ring<'a> {
         }
     }
 
+    /// How many bytes wait to be read.
+    pub fn unread(&self) -> usize {
+        (self.control[HEAD].load(Relaxed).wrapping_sub(self.control[TAIL].load(Relaxed)) as usize).saturating_mul(8)
+    }
+
     /// Writes a record, or counts it as lost. Samples leave an eighth of the ring to the other records.
     pub fn push(&self, record: &Record) -> bool {
         let (capacity, length) = (self.data.len() as u64, record.words() as u64);

@@ -77,6 +77,8 @@ pub enum Message {
     Files,
     /// A program that the library cannot sample is starting: look for it now.
     Look,
+    /// A ring is filling up.
+    Drain,
     /// The sender is exiting, and waits until the collector closes the connection.
     Goodbye,
 }
@@ -88,7 +90,9 @@ impl Message {
 
     /// `None` for a sender that lacks the run's token.
     pub fn decode(bytes: [u8; 16], session: &Session) -> Option<Self> {
-        [Self::Hello, Self::Files, Self::Look, Self::Goodbye].into_iter().find(|kind| kind.encode(session) == bytes)
+        [Self::Hello, Self::Files, Self::Look, Self::Drain, Self::Goodbye]
+            .into_iter()
+            .find(|kind| kind.encode(session) == bytes)
     }
 }
 

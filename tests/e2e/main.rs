@@ -1,1 +1,39 @@
+//! End-to-end tests: real programs with known answers, judged by Perfetto's own trace processor.
+//!
+//! A test that lacks what it needs is reported as ignored, by name and with the reason.
 
+mod support;
+
+mod counters;
+mod faults;
+mod gpus;
+mod launch;
+mod names;
+mod options;
+mod output;
+mod outside;
+mod places;
+mod programs;
+mod project;
+mod scale;
+mod shares;
+
+fn main() {
+    let files = [
+        programs::all,
+        launch::all,
+        shares::all,
+        names::all,
+        counters::all,
+        gpus::all,
+        output::all,
+        options::all,
+        outside::all,
+        places::all,
+        faults::all,
+        scale::all,
+        project::all,
+    ];
+    let trials = files.iter().flat_map(|all| all()).collect();
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit()
+}

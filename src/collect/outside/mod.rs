@@ -101,6 +101,12 @@ impl Outside {
         events
     }
 
+    /// The library has started in this process.
+    pub(super) fn detach(&mut self, pid: u32) {
+        self.perf.iter_mut().flatten().for_each(|perf| perf.detach(pid));
+        self.tracer.forget(pid);
+    }
+
     pub(super) fn forget(&mut self, pid: u32) {
         self.spaces.remove(&pid);
         self.tracer.forget(pid);

@@ -42,12 +42,22 @@ struct Ring {
     page: usize,
 }
 
+/// The events that were opened on one thread.
+struct Attachment {
+    tid: u32,
+    /// One for each CPU, with its id.
+    events: Vec<(Fd, u64)>,
+    /// Other threads are sampled through it too.
+    inherited: bool,
+    unwanted: bool,
+}
+
 pub struct Perf {
     attributes: Attributes,
     rings: Vec<Ring>,
-    /// For each thread that was attached to: its events, with their ids.
-    attachments: Vec<Vec<(Fd, u64)>>,
+    attachments: Vec<Attachment>,
     attachment_of: FxHashMap<u64, u32>,
+    closed: Vec<u64>,
     count: u32,
     words: Vec<u64>,
 }
@@ -100,6 +110,7 @@ impl Perf {
             rings,
             attachments: Vec::new(),
             attachment_of: FxHashMap::default(),
+            closed: Vec::new(),
             count: 0,
             words: Vec::new(),
         })
@@ -123,7 +134,7 @@ impl Perf {
             Ok(events) => {
                 self.count += 1;
                 self.attachment_of.extend(events.iter().map(|(_, id)| (*id, self.count)));
-                self.attachments.push(events);
+                self.attachments.push(Attachment { tid, events, inherited: false, unwanted: false });
             }
             Err(libc::ESRCH) => {}
             Err(error) => return Err(format!("perf events on it are refused ({})", Errno::from_raw(error).desc())),
@@ -131,20 +142,21 @@ impl Perf {
         Ok(())
     }
 
-    /// An event hangs up once its thread, and all that inherited it, have ended. The rings must be drained after
-    /// that and before this, which any two audits in a row see to.
+    /// The library has taken over this thread, so its events can go, unless others depend on them.
+    pub fn detach(&mut self, tid: u32) {
+        self.attachments.iter_mut().filter(|attachment| attachment.tid == tid).for_each(|it| it.unwanted = true);
+    }
+
+    /// Closes the events that are done with, once all that they wrote has been read.
     pub fn release_idle(&mut self) {
+        // An event hangs up when its thread, and all that inherited it, have ended.
         let hung_up =
             |(event, _): &(Fd, u64)| poll(&mut [PollFd::new(borrow(event), PollFlags::empty())], 0_u8) == Ok(1);
-        let rings_empty = || {
-            self.rings.iter().all(|ring| {
-                ring.position(perf::DATA_HEAD).load(Ordering::Acquire)
-                    == ring.position(perf::DATA_TAIL).load(Ordering::Relaxed)
-            })
-        };
-        for events in self.attachments.extract_if(.., |events| events.first().is_none_or(hung_up) && rings_empty()) {
-            events.iter().for_each(|(_, id)| _ = self.attachment_of.remove(id));
-        }
+        let done = |it: &Attachment| it.unwanted && !it.inherited || it.events.first().is_none_or(hung_up);
+        let ended: Vec<_> = self.attachments.extract_if(.., |attachment| done(attachment)).collect();
+        // Their ids stay known until the next time, as their last samples may still be in the rings.
+        let ids = ended.iter().flat_map(|attachment| &attachment.events).map(|(_, id)| *id).collect();
+        std::mem::replace(&mut self.closed, ids).iter().for_each(|id| _ = self.attachment_of.remove(id));
     }
 
     /// Passes on every record, in the order of their times, with its pid, tid and time.
@@ -172,6 +184,13 @@ impl Perf {
             };
             self.words.clear();
             self.words.extend((at..at + words - unused).map(|at| ring.word(at)));
+            if ring.word(at) as u32 == record::FORK {
+                let parent = (ring.word(at + 2) >> 32) as u32;
+                self.attachments
+                    .iter_mut()
+                    .filter(|attachment| attachment.tid == parent)
+                    .for_each(|it| it.inherited = true);
+            }
             if let Some((ids, record)) = parse(&self.words, &self.attachment_of) {
                 take(ids as u32, (ids >> 32) as u32, time, record);
             }

@@ -9,7 +9,7 @@ use crate::preload::memory::Text;
 use crate::preload::{link, process};
 use crate::sys::elf::{self, Program};
 use crate::sys::raw;
-use crate::wire::takes_library;
+use crate::wire::{Message, takes_library};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::fmt::Write;
 
@@ -62,7 +62,7 @@ unsafe fn launch(target: Target, replaces_us: bool, given: Strings, start: impl 
     }
     let program = program.unwrap_or(Program::Dynamic);
     if program != Program::Dynamic && !confined {
-        link::ask_to_look();
+        link::tell(Message::Look);
     }
     signals::with_believed_mask(|| {
         let result = match (program, environment::carries_us(list)) {

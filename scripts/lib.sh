@@ -1,0 +1,27 @@
+# Installs tools for the scripts beside this file. Those that are not system packages go under $cache.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/rprof-dev
+
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This system has no apt; see that it has the likes of: $*" >&2
+        return
+    fi
+    missing=$(for package; do dpkg-query -Wf '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || echo "$package"; done)
+    [ -n "$missing" ] || return 0
+    sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+    [ -n "${updated:-}" ] || $sudo apt-get update -qq
+    updated=yes
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing >/dev/null
+}
+
+# need_command COMMAND PACKAGE
+need_command() {
+    command -v "$1" >/dev/null || need_packages "$2"
+}
+
+# need_conda FOLDER PACKAGE...
+need_conda() {
+    folder=$cache/$1
+    shift
+    [ -d "$folder/conda-meta" ] || micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@"
+}
