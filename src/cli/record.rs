@@ -4,8 +4,8 @@ use super::options::{Attach, Recording, Run, TOP};
 use super::{say, width};
 use crate::collect::destination::Destination;
 use crate::collect::relay::{Inherited, Witness};
-use crate::collect::{self, Collector, Listener, Outcome, Settings, Subject, launch, library};
-use crate::perfetto::{self, TraceFile};
+use crate::collect::{self, Collector, Finished, Listener, Outcome, Settings, Subject, launch, library};
+use crate::perfetto::{Edits, TraceFile};
 use crate::profile::Builder;
 use crate::report::{self, Layout, text};
 use crate::sys::elf::Program;
@@ -34,7 +34,7 @@ pub fn run(Run { recording, outside, command }: Run) -> Result<u8> {
 
     let subject = Subject::Launched { pid: child.pid, witness, sample_outside: outside || program != Program::Dynamic };
     let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let collector = Collector::new(&settings, subject, words, listener)?;
+    let collector = Collector::new(&settings, subject, Some(words), listener)?;
     child.start()?;
     // From here on the command runs, so whatever befalls the trace, its ending is ours.
     let ending =
@@ -51,7 +51,7 @@ pub fn attach(Attach { pid, duration, recording }: Attach) -> Result<()> {
     let subject =
         Subject::Attached { pid, duration: duration.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX)) };
     let collector =
-        Collector::new(&settings, subject, Vec::new(), None).with_context(|| format!("cannot attach to {pid}"))?;
+        Collector::new(&settings, subject, None, None).with_context(|| format!("cannot attach to {pid}"))?;
     if !recording.quiet {
         say(&format!("rprof: profiling {} ({pid}); Ctrl-C ends it\n", text::plain(&name)));
     }
@@ -67,7 +67,7 @@ pub fn adopt(pid: u32, recording: Recording) -> Result<()> {
     let destination = Destination::open(recording.output.as_deref(), name.as_ref(), pid)?;
     let listener = Listener::open(&settings, pid)?;
     let session = listener.session;
-    let collector = Collector::new(&settings, Subject::Adopted { pid }, Vec::new(), Some(listener))?;
+    let collector = Collector::new(&settings, Subject::Adopted { pid }, None, Some(listener))?;
     writeln!(std::io::stdout(), "{session}")?;
     launch::release_descriptors(&descriptors);
     complete(collector, &settings, destination, &recording);
@@ -78,12 +78,13 @@ pub fn adopt(pid: u32, recording: Recording) -> Result<()> {
 struct Progress {
     bar: ProgressBar,
     began: Option<Instant>,
-    quiet: bool,
+    /// It is not to be shown, or is being shown already.
+    silent: bool,
 }
 
 impl Progress {
     fn new(message: &'static str, quiet: bool) -> Self {
-        Self { bar: ProgressBar::hidden().with_message(message), began: None, quiet }
+        Self { bar: ProgressBar::hidden().with_message(message), began: None, silent: quiet }
     }
 
     fn show(&mut self, left: u64) {
@@ -91,13 +92,13 @@ impl Progress {
         self.bar.set_length(total);
         self.bar.set_position(total - left);
         if self.began.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(1)
-            && self.bar.is_hidden()
-            && !self.quiet
+            && !std::mem::replace(&mut self.silent, true)
         {
             self.bar.set_style(
                 ProgressStyle::with_template("rprof: {msg} {wide_bar} {percent}%").expect("the template is valid"),
             );
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
+            collect::relay::allow_interrupt();
         }
         self.bar.tick();
     }
@@ -112,18 +113,31 @@ fn complete(
 ) -> Option<collect::relay::Ending> {
     let (path, file) = destination.begin();
     let mut progress = Progress::new("naming functions", recording.quiet);
-    let Outcome { mut profile, samples, ending, written, farewell } =
-        collector.run(settings, file, |left| progress.show(left));
+    let Outcome { trace, ending, farewell } = collector.run(settings, file, |left| progress.show(left));
     progress.bar.finish_and_clear();
-    if written.is_ok() && samples > recording.max_samples && recording.max_samples > 0 && path.is_file() {
-        match thin(&path, samples.div_ceil(recording.max_samples) as u32, recording.quiet) {
-            Ok(thinner) => profile = thinner,
+    let Finished { mut profile, samples, late_names, written } = trace;
+    let thin_by =
+        (recording.max_samples > 0).then(|| samples.div_ceil(recording.max_samples) as u32).filter(|by| *by > 1);
+    let edits = Edits { thin_by, late_names };
+    if written.is_ok() && !edits.is_empty() && path.is_file() {
+        match rewrite(&path, &edits, recording.quiet) {
+            Ok(edited) => profile = edited,
             Err(error) => {
-                say(&format!("rprof: the trace keeps all its samples, which may be too many for the UI: {error:#}\n"))
+                say(&format!("rprof: the trace is whole, but was not thinned or given late JIT names: {error:#}\n"))
             }
         }
     }
-    match profile.finish() {
+    let profile = profile.finish();
+    if let Some(end) = profile.as_ref().ok().and_then(|profile| profile.end.as_ref()) {
+        let handler_ns = end.handler_time / end.handler_calls.max(1);
+        tracing::debug!(
+            handler_ns,
+            collector_cpu_ns = end.collector_cpu,
+            collector_peak_bytes = end.collector_peak_memory,
+            "own cost:"
+        );
+    }
+    match profile {
         Ok(profile) if recording.quiet => {
             report::losses(&profile).iter().for_each(|loss| say(&format!("rprof: lost {loss}\n")))
         }
@@ -141,17 +155,17 @@ fn complete(
     ending
 }
 
-/// The whole trace stays in place until the thinner one is complete.
-fn thin(path: &Path, factor: u32, quiet: bool) -> Result<Builder> {
+/// The whole trace stays in place until the new one is complete.
+fn rewrite(path: &Path, edits: &Edits, quiet: bool) -> Result<Builder> {
     let path = path.canonicalize()?;
     let (input, draft) = (File::open(&path)?, path.with_added_extension(format!("{}.part", std::process::id())));
     let (output, about) = (File::create_new(&draft)?, input.metadata()?);
-    let (mut profile, mut progress) = (Builder::default(), Progress::new("thinning samples", quiet));
+    let (mut profile, mut progress) = (Builder::default(), Progress::new("finishing the trace", quiet));
     let counter = ProgressBar::hidden();
     let rewrite = || {
         output.set_permissions(about.permissions())?;
         let tick = || progress.show(about.len().saturating_sub(counter.position()));
-        perfetto::thin(counter.wrap_read(input), TraceFile::new(output), factor, &mut profile, tick)?;
+        edits.apply(counter.wrap_read(input), TraceFile::new(output), &mut profile, tick)?;
         anyhow::Ok(std::fs::rename(&draft, &path)?)
     };
     let outcome = rewrite().inspect_err(|_| drop(std::fs::remove_file(&draft)));

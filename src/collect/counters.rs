@@ -1,7 +1,7 @@
 //! A process's counter tracks.
 
 use super::procfs::{self, Stat};
-use super::recorder::Feed;
+use super::recorder::{Feed, Point};
 use crate::perfetto::{Counter, Group, Unit};
 use crate::sys::clock::{MILLISECOND, SECOND};
 use crate::wire::Usage;
@@ -33,6 +33,7 @@ struct Reading {
     io: Option<[[u64; 2]; 2]>,
 }
 
+#[derive(Default)]
 pub struct Counters {
     last: Reading,
     shown: bool,
@@ -43,13 +44,13 @@ pub struct Counters {
 }
 
 /// A counter holds its value until the next, so a rate is dated to the start of its window.
-pub fn rate(from: u64, to: u64, counter: Counter, amount: f64) -> (u64, Counter, f64) {
+pub fn rate(from: u64, to: u64, counter: Counter, amount: f64) -> Point {
     (from, counter, (amount * SECOND as f64 / (to - from) as f64).round())
 }
 
-fn cpu_rates(last: &Reading, now: u64, usage: Usage) -> [(u64, Counter, f64); 2] {
+fn cpu_rates(last: &Reading, now: u64, usage: Usage) -> [Point; 2] {
     // The split is an estimate that can step back; the total cannot.
-    let total = (usage.user + usage.system).saturating_sub(last.usage.user + last.usage.system);
+    let total = usage.cpu().saturating_sub(last.usage.cpu());
     let system = usage.system.saturating_sub(last.usage.system).min(total);
     [(USER, total - system), (SYSTEM, system)]
         .map(|(counter, time)| rate(last.time, now, counter, 100.0 * time as f64 / SECOND as f64))
@@ -58,7 +59,7 @@ fn cpu_rates(last: &Reading, now: u64, usage: Usage) -> [(u64, Counter, f64); 2]
 impl Counters {
     pub fn new(started: u64) -> Self {
         let last = Reading { time: started, io: Some(Default::default()), ..Reading::default() };
-        Self { last, shown: false, idle: false, switches: 0, shown_switches: (started, 0) }
+        Self { last, shown_switches: (started, 0), ..Self::default() }
     }
 
     /// For a process that was running already: rates start from here.
@@ -75,10 +76,10 @@ impl Counters {
     }
 
     /// The values to show, if any are due, and the peak memory.
-    pub fn read(&mut self, pid: u32, now: u64, usage: Usage) -> Option<(Vec<(u64, Counter, f64)>, u64)> {
+    pub fn read(&mut self, pid: u32, now: u64, usage: Usage) -> Option<(Vec<Point>, u64)> {
         let last = Some(self.last).filter(|last| now >= last.time + SHORTEST_WINDOW)?;
         // A process that has not run has nothing new, once its rates have been shown to fall to zero.
-        let idle = usage.user + usage.system == last.usage.user + last.usage.system;
+        let idle = usage.cpu() == last.usage.cpu();
         if std::mem::replace(&mut self.idle, idle) && idle {
             self.last.time = now;
             return None;

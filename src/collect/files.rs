@@ -2,7 +2,7 @@
 
 use super::recorder::Feed;
 use crate::symbols::Binary;
-use crate::wire::{FileId, Frame, is_library, short_build_id};
+use crate::wire::{FileId, Frame, short_build_id};
 use rustc_hash::FxHashMap;
 use std::cell::Cell;
 use std::fs::{File, OpenOptions};
@@ -42,8 +42,7 @@ impl Module {
     pub fn introduce(&self, feed: &mut Feed) {
         if !self.told.replace(true) {
             let (number, path, binary) = (self.number, self.path.clone(), self.binary.clone());
-            let is_ours = is_library(path.as_os_str().as_bytes());
-            feed.push(move |recorder| recorder.add_module(number, &path, binary, is_ours));
+            feed.push(move |recorder| recorder.namer.add_module(number, &path, binary));
         }
     }
 }
@@ -194,7 +193,7 @@ impl Files {
         for (_, module) in self.modules.extract_if(|_, module| idle(module) && module.last_use.get() <= newest_to_go) {
             self.copied -= module.copied;
             let number = module.number;
-            feed.push(move |recorder| recorder.drop_module(number));
+            feed.push(move |recorder| recorder.namer.drop_module(number));
         }
     }
 }

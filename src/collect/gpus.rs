@@ -82,7 +82,7 @@ impl Gpus {
                 tree.helpers.insert(poller.pid());
                 self.running.push(Running { poller, places: None, heard: clock::now(), pace: 0 });
             }
-            Err(error) => tree.feed.note(format!("no {} counters: {error:#}", backend.name())),
+            Err(error) => tree.context.feed.note(format!("no {} counters: {error:#}", backend.name())),
         }
     }
 
@@ -103,7 +103,7 @@ impl Gpus {
                 let sequel = backend
                     .fallback()
                     .map_or("its tracks end there".into(), |next| format!("later readings are from {}", next.name()));
-                tree.feed.note(format!("{} {fate}; {sequel}", backend.name()));
+                tree.context.feed.note(format!("{} {fate}; {sequel}", backend.name()));
                 backend.fallback().into_iter().for_each(|next| self.launch(next, waker, tree));
             }
         }
@@ -123,7 +123,7 @@ impl Gpus {
                 }
                 Report::Failed(reason) => {
                     running.places = Some(Vec::new());
-                    tree.feed.note(format!("no {} counters: {reason}", running.poller.backend.name()));
+                    tree.context.feed.note(format!("no {} counters: {reason}", running.poller.backend.name()));
                 }
                 Report::Reading { card, time, metrics, clients } => {
                     if let Some(place) = running.places.as_ref().and_then(|places| places.get(card)) {
@@ -188,7 +188,7 @@ impl Gpus {
                 }
             }
         }
-        self.report(&mut tree.feed);
+        self.report(&mut tree.context.feed);
     }
 }
 
@@ -230,13 +230,14 @@ impl Gpu {
         if self.totals.peak_job_memory.is_some() {
             values.push((time, Counter::new("Memory of this job", Unit::Bytes), job_memory.unwrap_or(0) as f64));
         }
-        tree.feed.counters(Group::Gpu(format!("GPU {}: {}", self.totals.index, self.card.name)), values);
+        tree.context.feed.counters(Group::Gpu(format!("GPU {}: {}", self.totals.index, self.card.name)), values);
         (self.last, self.changed) = (Some((time, metrics)), true);
     }
 
     /// Finds out whose the card is, and returns the memory that the job's own processes hold.
     fn attribute(&mut self, time: u64, busy: bool, clients: &[Client], tree: &Tree) -> Option<u64> {
-        let (ours, others): (Vec<&Client>, Vec<_>) = clients.iter().partition(|client| tree.has_had(client.pid));
+        let (ours, others): (Vec<&Client>, Vec<_>) =
+            clients.iter().partition(|client| tree.context.numbers.is_used(client.pid));
         let mut foreign = others.len();
         let mut usage = if !ours.is_empty() {
             Use::Used
@@ -256,7 +257,7 @@ impl Gpu {
                 let maps = |pid| {
                     procfs::of_process(pid, "maps").is_some_and(|maps| maps.lines().any(|line| line.ends_with(device)))
                 };
-                self.searched = (time, self.searched.1.max(tree.pids().filter(|pid| maps(*pid)).count()));
+                self.searched = (time, self.searched.1.max(tree.pids().into_iter().filter(|pid| maps(*pid)).count()));
             }
             foreign -= if self.card.device_file.is_some() { newcomers.min(self.searched.1) } else { newcomers };
             usage = match (newcomers, self.searched.1) {

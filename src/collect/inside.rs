@@ -2,8 +2,9 @@
 
 #![allow(unsafe_code)]
 
+use super::context::Context;
 use super::files::{Files, Module};
-use super::recorder::Feed;
+use super::recorder::{Feed, Sample};
 use crate::perfetto::proto::loss::Cause;
 use crate::sys::clock::{self, SECOND};
 use crate::unwind::Stack;
@@ -24,9 +25,7 @@ pub enum Event {
     ThreadSeen(ThreadState),
     Sample {
         tid: u32,
-        time: u64,
-        count: u32,
-        frames: Arc<[u64]>,
+        sample: Sample,
     },
     /// Samples that a full ring refused.
     Missed {
@@ -42,7 +41,8 @@ pub enum Event {
 
 /// The first record.
 pub struct Start {
-    pub time: u64,
+    /// What `/proc/PID/exe` led to, if the library could tell.
+    pub executable: Option<FileId>,
     pub own_pid: u32,
     pub parent: u32,
     pub forked: bool,
@@ -62,8 +62,6 @@ struct Cursor {
 pub struct Inside {
     pid: u32,
     pub started: u64,
-    /// What `/proc/PID/exe` led to, if the library could tell.
-    pub executable: Option<FileId>,
     /// A drain has found a ring over a sixteenth full.
     pub is_busy: bool,
     memory: MmapRaw,
@@ -86,7 +84,7 @@ impl Inside {
         let mut inside = Self {
             pid,
             started: 0,
-            executable: None,
+
             is_busy: false,
             memory,
             ring_limit,
@@ -103,8 +101,8 @@ impl Inside {
         let command =
             String::from_utf8_lossy(arguments).trim_end_matches('\0').split('\0').map(str::to_owned).collect();
         inside.started = time.min(clock::now());
-        inside.executable = Some(executable).filter(|file| file.inode != 0);
-        let start = Start { time: inside.started, own_pid, parent, forked, command };
+        let start =
+            Start { executable: Some(executable).filter(|file| file.inode != 0), own_pid, parent, forked, command };
         Some((inside, start))
     }
 
@@ -136,15 +134,14 @@ impl Inside {
     fn grow(&mut self) {
         let count =
             Self::ring(&self.memory, 0).tally(Tally::Rings).saturating_add(1).min(self.ring_limit as u64) as usize;
+        let (size, anywhere) = (count * RING_BYTES, RemapOptions::new().may_move(true));
         // SAFETY: nothing borrows the mapping, and the file is at least this long.
-        if count * RING_BYTES <= self.memory.len()
-            || unsafe { self.memory.remap(count * RING_BYTES, RemapOptions::new().may_move(true)) }.is_ok()
-        {
+        if size <= self.memory.len() || unsafe { self.memory.remap(size, anywhere) }.is_ok() {
             self.cursors.resize_with(count.max(self.cursors.len()), Cursor::default);
         }
     }
 
-    pub fn drain(&mut self, period: u64, files: &mut Files, feed: &mut Feed) -> Vec<Event> {
+    pub fn drain(&mut self, &mut Context { ref mut feed, ref mut files, period, .. }: &mut Context) -> Vec<Event> {
         self.grow();
         // A module is announced before any sample names it, so ring 0 is drained last and read first.
         let mut damaged = 0;
@@ -219,7 +216,10 @@ impl Inside {
                     };
                     cursor.stack = frames.iter().map(renumber).chain(shared.iter().copied()).collect();
                 }
-                Event::Sample { tid: cursor.tid?, time: plausible(time), count, frames: cursor.stack.clone() }
+                Event::Sample {
+                    tid: cursor.tid?,
+                    sample: Sample { time: plausible(time), count, frames: cursor.stack.clone() },
+                }
             }
             Record::Exit { time, status, usage } => {
                 let age = now - started + SECOND;

@@ -9,17 +9,21 @@ use nix::errno::Errno;
 use nix::sys::socket::{
     self, AddressFamily, Backlog, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
 };
+use nix::sys::stat::Mode;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::IoSliceMut;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 /// Any user can connect and then say nothing. Beyond this many such connections, the oldest are dropped.
 const MOST_WAITING: usize = 256;
 
+/// Each message brings descriptors, which stay open until it has been dealt with.
+const MOST_AT_ONCE: usize = 64;
+
 pub struct Listener {
     pub session: Session,
-    socket: OwnedFd,
+    pub sockets: Vec<OwnedFd>,
     /// Connected, but with nothing sent yet.
     waiting: VecDeque<OwnedFd>,
 }
@@ -38,19 +42,24 @@ impl Listener {
         let [socket, token] = [getrandom::u64()?, getrandom::u64()?];
         let uid = nix::unistd::geteuid().as_raw().into();
         let session = Session { socket, token, uid, tick: settings.tick, period: settings.period, root: root.into() };
-        let listen = || {
+        let listen = |address: nix::Result<UnixAddr>| {
             let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
             let socket = socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)?;
-            socket::bind(socket.as_raw_fd(), &UnixAddr::new_abstract(&session.socket_name())?)?;
+            // A socket's file takes this mode.
+            let _ = nix::sys::stat::fchmod(&socket, Mode::S_IRUSR | Mode::S_IWUSR);
+            socket::bind(socket.as_raw_fd(), &address?)?;
             socket::listen(&socket, Backlog::MAXALLOWABLE).map(|()| socket)
         };
-        Ok(Self { session, socket: listen().context("cannot open a Unix socket")?, waiting: VecDeque::new() })
+        let by_name = listen(UnixAddr::new_abstract(&session.socket_name())).context("cannot open a Unix socket")?;
+        let sockets = [by_name].into_iter().chain(listen(UnixAddr::new(&session.socket_name()[..]))).collect();
+        Ok(Self { session, sockets, waiting: VecDeque::new() })
     }
 
     /// The messages that have arrived, oldest first. Never blocks.
     pub fn receive(&mut self, waker: &Waker) -> Vec<Letter> {
-        let accept = || socket::accept4(&self.socket, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK).ok();
-        let fresh = std::iter::from_fn(accept).take(MOST_WAITING);
+        let accept = |socket| socket::accept4(socket, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK).ok();
+        let fresh =
+            self.sockets.iter().flat_map(|socket| std::iter::from_fn(move || accept(socket)).take(MOST_AT_ONCE));
         let mut letters = Vec::new();
         for connection in std::mem::take(&mut self.waiting).into_iter().chain(fresh) {
             match read(&connection, &self.session) {
@@ -69,9 +78,9 @@ impl Listener {
     }
 }
 
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _ = nix::unistd::unlink(&self.session.socket_name()[..]);
     }
 }
 

@@ -3,6 +3,7 @@
 //! The first thread does all that must be prompt. Symbols, compression and the disk, any of which can take
 //! seconds, belong to the [`recorder`]'s thread.
 
+mod context;
 mod counters;
 pub mod destination;
 mod files;
@@ -12,6 +13,7 @@ pub mod launch;
 pub mod library;
 mod listener;
 mod machine;
+mod naming;
 pub mod node;
 pub mod outside;
 mod privacy;
@@ -25,12 +27,12 @@ mod tree;
 
 pub use listener::Listener;
 pub use procfs::process_name;
+pub use recorder::Finished;
 pub use settings::{Settings, try_perf};
 
 use crate::perfetto::proto::End;
-use crate::profile::Builder;
-use crate::sys::clock::{self, Cpu, MILLISECOND, SECOND};
-use crate::wire::{Message, Usage};
+use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::wire::Message;
 use anyhow::Result;
 use gpus::Gpus;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
@@ -55,11 +57,9 @@ pub enum Subject {
 
 /// What a run leaves, besides its file.
 pub struct Outcome {
-    pub profile: Builder,
-    pub samples: u64,
+    pub trace: Finished,
     /// `None` if the process was not ours to wait for.
     pub ending: Option<Ending>,
-    pub written: std::io::Result<()>,
     /// An adopted process waits to exit until this closes.
     pub farewell: Option<OwnedFd>,
 }
@@ -97,7 +97,7 @@ impl Collector {
     pub fn new(
         settings: &Settings,
         subject: Subject,
-        command: Vec<String>,
+        command: Option<Vec<String>>,
         listener: Option<Listener>,
     ) -> Result<Self> {
         let waker = Waker(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
@@ -111,12 +111,12 @@ impl Collector {
             tree.attach(root, None, &waker)?;
         }
         if attached || matches!(subject, Subject::Launched { sample_outside: true, .. }) {
-            tree.pids().collect::<Vec<_>>().into_iter().for_each(|pid| tree.attach_noting(pid, None, &waker));
+            tree.pids().into_iter().for_each(|pid| tree.attach_noting(pid, None, &waker));
         }
         let root_exit = (!matches!(subject, Subject::Launched { .. })).then(|| procfs::exit_notice(root)).flatten();
         let relay = Relay::new(subject, &mut tree)?;
         waker.watch(&relay);
-        listener.iter().for_each(|listener| waker.watch(listener));
+        listener.iter().flat_map(|listener| &listener.sockets).for_each(|socket| waker.watch(socket));
         root_exit.iter().for_each(|notice| waker.watch(notice));
         let start = clock::now();
         Ok(Self {
@@ -141,8 +141,8 @@ impl Collector {
     /// Collects into `file` until the run is over. `progress` is told how much is left to write after that.
     pub fn run(mut self, settings: &Settings, file: std::fs::File, progress: impl FnMut(u64)) -> Outcome {
         let run = machine::describe(settings, self.tree.command_of(self.root));
-        self.tree.feed.start(file, self.start, run);
-        settings.rate_note.iter().for_each(|note| self.tree.feed.note(note.clone()));
+        self.tree.context.feed.start(file, self.start, run);
+        settings.rate_note.iter().for_each(|note| self.tree.context.feed.note(note.clone()));
         if settings.gpus {
             self.gpus.start(&self.waker, &mut self.tree);
         }
@@ -168,7 +168,7 @@ impl Collector {
         {
             self.ended = Some(now);
             self.receive(now);
-            self.tree.dying(self.root);
+            self.tree.take_leave(self.root);
             if !self.wait_all {
                 self.deadline = self.deadline.min(now + GRACE);
             }
@@ -178,22 +178,24 @@ impl Collector {
             self.schedule.audit.demand(now);
         }
         if self.poll(now) && self.ended.is_some() {
-            if self.tree.survivors().is_empty() {
+            if self.tree.is_empty() {
                 return true;
             }
             // The process must not be kept from exiting: its children may be waiting for that.
-            self.farewell = None;
+            self.farewell.take_if(|_| !self.tree.survivors().is_empty());
         }
         self.tree.outside.interrupt_threads(now);
         now >= self.deadline || news.interrupted && (self.attached || self.ended.is_some())
     }
 
+    /// Takes all that waits: after a stall there may be thousands, and no process can be judged before its hello.
     fn receive(&mut self, now: u64) {
         let Some(listener) = &mut self.listener else { return };
-        for letter in listener.receive(&self.waker) {
+        let rounds = std::iter::from_fn(|| Some(listener.receive(&self.waker)).filter(|letters| !letters.is_empty()));
+        for letter in rounds.take(64).flatten() {
             match letter.message {
                 Message::Hello => self.tree.hello(letter.pid, letter.files),
-                Message::Files => self.tree.files.accept(letter.files),
+                Message::Files => self.tree.context.files.accept(letter.files),
                 Message::Look => self.schedule.audit.hurry(now, MILLISECOND),
                 Message::Drain => self.schedule.drain.demand(now),
                 Message::Goodbye if letter.pid == self.root => self.farewell = Some(letter.connection),
@@ -216,10 +218,12 @@ impl Collector {
         }
         self.schedule.counters.run(now, || {
             tree.read_counters();
-            self.node.read(&mut tree.feed);
+            self.node.read(&mut tree.context.feed);
         });
-        if self.schedule.delivery.run(now, || self.gpus.report(&mut tree.feed)) || tree.feed.is_heavy() {
-            tree.deliver();
+        if self.schedule.delivery.run(now, || self.gpus.report(&mut tree.context.feed)) || tree.context.feed.is_heavy()
+        {
+            tree.context.files.sweep(&mut tree.context.feed);
+            tree.context.feed.deliver();
         }
         looked
     }
@@ -229,16 +233,15 @@ impl Collector {
         self.receive(now);
         self.listener = None;
         self.relay.release_threads(&mut self.tree);
-        self.node.read(&mut self.tree.feed);
+        self.node.read(&mut self.tree.context.feed);
         let survivors = if self.attached { Vec::new() } else { self.tree.survivors() };
+        let survivors = survivors.into_iter().map(|(pid, name)| format!("{name} ({pid})")).collect();
         self.gpus.finish(&mut self.tree);
         let (totals, feed) = self.tree.finish();
         // What `wait` reports includes the last moments of each process, and any that were never seen.
-        let reaped = self.relay.reaped;
-        let waited =
-            Usage { user: reaped.user + totals.running.user, system: reaped.system + totals.running.system, ..reaped };
-        let usage =
-            [totals.usage, waited].into_iter().max_by_key(|usage| usage.user + usage.system).unwrap_or_default();
+        let mut waited = self.relay.reaped;
+        waited.add(totals.running);
+        let usage = if waited.cpu() > totals.usage.cpu() { waited } else { totals.usage };
         let ending = self.relay.ending.or(totals.root_status.map(Ending::Exited));
         let end = End {
             wall: self.ended.unwrap_or(now) - self.start,
@@ -246,7 +249,7 @@ impl Collector {
             signal: ending.and_then(Ending::signal_name),
             user: usage.user,
             system: usage.system,
-            peak_memory: Some(totals.usage.peak_memory.max(reaped.peak_memory)).filter(|bytes| *bytes > 0),
+            peak_memory: Some(totals.usage.peak_memory.max(waited.peak_memory)).filter(|bytes| *bytes > 0),
             processes: totals.processes,
             threads: totals.threads,
             survivors,
@@ -254,16 +257,8 @@ impl Collector {
             cpu_energy_joules: self.node.energy,
             handler_calls: totals.handler_calls,
             handler_time: totals.handler_time,
-            collector_cpu: 0,
-            collector_peak_memory: 0,
+            ..End::default()
         };
-        let (profile, samples, written) = feed.finish(progress, move || {
-            let collector_peak_memory = procfs::peak_memory(std::process::id()).unwrap_or(0);
-            (
-                now,
-                End { collector_cpu: clock::read(Cpu::Exact.of_process(0)).unwrap_or(0), collector_peak_memory, ..end },
-            )
-        });
-        Outcome { profile, samples, ending, written, farewell: self.farewell }
+        Outcome { trace: feed.finish(progress, now, end), ending, farewell: self.farewell }
     }
 }

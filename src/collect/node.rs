@@ -2,7 +2,7 @@
 
 use super::counters::{BYTES_A_SECOND, PERCENT, SHORTEST_WINDOW, rate};
 use super::procfs;
-use super::recorder::Feed;
+use super::recorder::{Feed, Point};
 use crate::perfetto::{Counter, Group, Unit};
 use crate::sys::clock;
 use std::fs::File;
@@ -157,7 +157,7 @@ impl Node {
         }
     }
 
-    fn values(&mut self, now: u64) -> Vec<(u64, Counter, f64)> {
+    fn values(&mut self, now: u64) -> Vec<Point> {
         fn growth<const N: usize>(before: Option<[u64; N]>, after: Option<[u64; N]>) -> Option<[f64; N]> {
             before
                 .zip(after)
@@ -185,13 +185,11 @@ impl Node {
             self.throttled += held as u64;
             values.push(share("Throttled by cgroup", throttled, periods));
         }
-        let spent = |((before, after), (_, range)): ((&Option<u64>, &Option<u64>), &(Polled, u64))| {
-            before.zip(*after).map(|(before, after)| {
-                after.checked_sub(before).unwrap_or_else(|| (after + range).saturating_sub(before)) as f64 / 1e6
-            })
+        let spent = |(at, (_, range)): (usize, &(Polled, u64))| {
+            let (before, after) = last.microjoules[at].zip(self.last.microjoules[at])?;
+            Some(after.checked_sub(before).unwrap_or_else(|| (after + range).saturating_sub(before)) as f64 / 1e6)
         };
-        let joules: Option<f64> =
-            last.microjoules.iter().zip(&self.last.microjoules).zip(&self.packages).map(spent).sum();
+        let joules: Option<f64> = self.packages.iter().enumerate().map(spent).sum();
         if let Some(joules) = joules.filter(|_| !self.packages.is_empty()) {
             *self.energy.get_or_insert(0.0) += joules;
             values.push(rate(last.time, now, Counter::new("CPU power", Unit::Named("W")), joules));

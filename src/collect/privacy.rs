@@ -93,7 +93,10 @@ pub fn mask_text(text: &str) -> String {
 
 /// The command as it may be stored: masked, or with `keep_arguments` off, the program alone.
 pub fn mask(command: &[String], keep_arguments: bool) -> Vec<String> {
-    let words = command.iter().take(if keep_arguments { usize::MAX } else { 1 }).map(String::as_str);
+    // A program may have written its arguments into its own name.
+    let program = command.first().and_then(|first| first.split(" -").next()?.split(": ").next());
+    let words =
+        if keep_arguments { command.iter().map(String::as_str).collect() } else { Vec::from_iter(program) }.into_iter();
     let mut before = "";
     let each = words.map(|word| {
         let before = std::mem::replace(&mut before, word);

@@ -125,8 +125,10 @@ pub fn process_name(pid: u32) -> anyhow::Result<String> {
     }
 }
 
-pub fn command(pid: u32) -> Vec<String> {
-    of_process(pid, "cmdline").unwrap_or_default().split_terminator('\0').map(str::to_owned).collect()
+/// `None` for a process that has ended, or is in the middle of an exec.
+pub fn command(pid: u32) -> Option<Vec<String>> {
+    let text = of_process(pid, "cmdline").filter(|text| !text.is_empty())?;
+    Some(text.trim_end_matches('\0').split('\0').map(str::to_owned).collect())
 }
 
 pub fn executable(pid: u32) -> Option<FileId> {
@@ -135,6 +137,12 @@ pub fn executable(pid: u32) -> Option<FileId> {
 
 pub fn peak_memory(pid: u32) -> Option<u64> {
     Some(value(&of_process(pid, "status")?, "VmHWM:")? << 10)
+}
+
+/// The collector's resident memory, less the files that it has mapped.
+pub fn own_memory() -> Option<u64> {
+    let status = text("/proc/self/status")?;
+    Some((value(&status, "RssAnon:")? + value(&status, "RssShmem:")?) << 10)
 }
 
 /// Needs no `/proc` and no permission. `None` once the process has been reaped.

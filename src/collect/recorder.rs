@@ -1,16 +1,15 @@
 //! The thread that names frames and writes the trace, and the queue that feeds it.
 
+use super::naming::Namer;
+use super::procfs;
 use crate::perfetto::proto::{End, Run, loss::Cause, trace_packet::Data};
-use crate::perfetto::{CUT_FRAME, Counter, FrameId, Group, Thread, TraceFile, Writer};
+use crate::perfetto::{Counter, FrameId, Group, Thread, TraceFile, Writer};
 use crate::profile::Builder;
-use crate::symbols::{Binary, JitMap, Location, Symbols, Table, kernel_symbols};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
-use crate::wire::Frame;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// What may wait for a recorder that is held up. Beyond it, samples are dropped and counted.
@@ -20,11 +19,29 @@ const HEAVY_BYTES: usize = 1 << 20;
 const JOB_BYTES: usize = 96;
 
 type Job = Box<dyn FnOnce(&mut Recorder) + Send>;
-type Finished = (Builder, u64, std::io::Result<()>);
+
+/// A counter's value at a time.
+pub type Point = (u64, Counter, f64);
+
+/// Stands for `count` periods up to `time`.
+pub struct Sample {
+    pub time: u64,
+    pub count: u32,
+    /// Packed, innermost first, with modules numbered as by [`super::files`].
+    pub frames: Arc<[u64]>,
+}
+
+/// What the recorder leaves, besides the file.
+pub struct Finished {
+    pub profile: Builder,
+    pub samples: u64,
+    pub late_names: FxHashMap<FrameId, String>,
+    pub written: std::io::Result<()>,
+}
 
 enum Post {
     Batch(Vec<Job>, usize),
-    End(Box<dyn FnOnce() -> (u64, End) + Send>),
+    End(u64, Box<End>),
 }
 
 /// The collector's end of the queue. Nothing here ever blocks.
@@ -53,8 +70,11 @@ impl Feed {
         let (done, finished) = mpsc::channel();
         self.finished = Some(finished);
         let work = move || {
-            Recorder::new(Writer::new(TraceFile::new(file), Builder::default(), start, run))
-                .work(&receiver, &backlog, &done)
+            Recorder {
+                writer: Writer::new(TraceFile::new(file), Builder::default(), start, run),
+                namer: Namer::default(),
+            }
+            .work(&receiver, &backlog, &done)
         };
         // Demanglers and DWARF readers recurse.
         if let Err(error) = std::thread::Builder::new().name("rprof-recorder".into()).stack_size(16 << 20).spawn(work) {
@@ -93,8 +113,7 @@ impl Feed {
         self.backlog.load(Relaxed) + self.batch_bytes > BACKLOG_BYTES
     }
 
-    /// Each value comes with its time.
-    pub fn counters(&mut self, group: Group, values: Vec<(u64, Counter, f64)>) {
+    pub fn counters(&mut self, group: Group, values: Vec<Point>) {
         if !self.is_behind() {
             self.batch_bytes += size_of_val(&*values);
             self.write(move |writer| {
@@ -103,13 +122,12 @@ impl Feed {
         }
     }
 
-    /// `frames` are packed, innermost first, with modules numbered as by [`super::files`].
-    pub fn sample(&mut self, time: u64, thread: Thread, count: u32, frames: Arc<[u64]>) {
+    pub fn sample(&mut self, thread: Thread, sample: Sample) {
         if self.is_behind() {
-            self.dropped += u64::from(count);
+            self.dropped += u64::from(sample.count);
         } else {
-            self.batch_bytes += size_of_val(&*frames);
-            self.push(move |recorder| recorder.sample(time, thread, count, &frames));
+            self.batch_bytes += size_of_val(&*sample.frames);
+            self.push(move |recorder| recorder.sample(thread, &sample));
         }
     }
 
@@ -125,156 +143,70 @@ impl Feed {
         let _ = self.sender.send(Post::Batch(std::mem::take(&mut self.batch), bytes));
     }
 
-    /// Waits for the recorder, and tells `progress` now and then how much it has left. `end` gives the last record.
-    pub fn finish(
-        mut self,
-        mut progress: impl FnMut(u64),
-        end: impl FnOnce() -> (u64, End) + Send + 'static,
-    ) -> Finished {
+    /// Waits for the recorder, and tells `progress` now and then how much it has left.
+    pub fn finish(mut self, mut progress: impl FnMut(u64), time: u64, end: End) -> Finished {
         self.deliver();
-        let _ = self.sender.send(Post::End(Box::new(end)));
+        let _ = self.sender.send(Post::End(time, Box::new(end)));
         let finished = self.finished.take().expect("the recorder was started");
         loop {
             match finished.recv_timeout(Duration::from_millis(100)) {
                 Ok(result) => return result,
                 Err(mpsc::RecvTimeoutError::Timeout) => progress(self.backlog.load(Relaxed) as u64),
-                Err(_) => return (Builder::default(), 0, Err(std::io::Error::other("rprof's recorder thread failed"))),
+                Err(_) => {
+                    let ((profile, samples, late_names), error) =
+                        (Default::default(), std::io::Error::other("rprof's recorder thread failed"));
+                    return Finished { profile, samples, late_names, written: Err(error) };
+                }
             }
         }
     }
 }
 
-struct Module {
-    path: String,
-    symbols: Option<Symbols>,
-    is_ours: bool,
-    /// By file address: the frames there, outermost first.
-    frames: FxHashMap<u64, Box<[FrameId]>>,
-}
-
 pub struct Recorder {
-    pub writer: Writer<Builder>,
-    modules: FxHashMap<u32, Module>,
-    /// By process, with the batch in which each was last read.
-    jit_maps: FxHashMap<u32, (JitMap, u64)>,
-    batches: u64,
-    kernel: OnceLock<Table>,
-    stack: Vec<FrameId>,
+    writer: Writer<Builder>,
+    pub namer: Namer,
 }
 
 impl Recorder {
-    fn new(writer: Writer<Builder>) -> Self {
-        let (modules, jit_maps, batches, kernel, stack) = Default::default();
-        Self { writer, modules, jit_maps, batches, kernel, stack }
-    }
-
     fn work(mut self, posts: &Receiver<Post>, backlog: &AtomicUsize, done: &Sender<Finished>) {
-        let mut flushed = 0;
+        let (mut flushed, mut collector_peak_memory) = (0, 0);
         for post in posts {
             match post {
                 Post::Batch(jobs, bytes) => {
-                    self.batches += 1;
+                    self.namer.begin_batch();
                     let each = bytes / jobs.len().max(1);
                     backlog.fetch_sub(bytes - each * jobs.len(), Relaxed);
                     for job in jobs {
                         job(&mut self);
                         backlog.fetch_sub(each, Relaxed);
                     }
+                    collector_peak_memory = collector_peak_memory.max(procfs::own_memory().unwrap_or(0));
                     let now = clock::now();
                     if now - flushed > 500 * MILLISECOND {
                         self.writer.flush(now.saturating_sub(2 * SECOND));
                         flushed = now;
                     }
                 }
-                Post::End(end) => {
-                    let ((time, end), samples) = (end(), self.writer.samples);
-                    let (profile, written) = self.writer.finish(time, end);
-                    let _ = done.send((profile, samples, written));
+                Post::End(time, end) => {
+                    let (collector_cpu, samples) = (procfs::cpu_time(0).unwrap_or(0), self.writer.samples);
+                    let (profile, written) =
+                        self.writer.finish(time, End { collector_cpu, collector_peak_memory, ..*end });
+                    let late_names = std::mem::take(&mut self.namer.late_names);
+                    let _ = done.send(Finished { profile, samples, late_names, written });
                     // Freeing a large program's debug information piece by piece would only delay the exit.
-                    return std::mem::forget(self.modules);
+                    return std::mem::forget(self.namer);
                 }
             }
         }
-    }
-
-    pub fn add_module(&mut self, number: u32, path: &Path, binary: Option<Arc<Binary>>, is_ours: bool) {
-        let module = Module {
-            path: path.display().to_string(),
-            symbols: binary.map(Symbols::new),
-            is_ours,
-            frames: FxHashMap::default(),
-        };
-        self.modules.insert(number, module);
-    }
-
-    pub fn drop_module(&mut self, number: u32) {
-        self.modules.remove(&number);
-    }
-
-    pub fn add_jit_map(&mut self, process: u32, map: JitMap) {
-        self.jit_maps.insert(process, (map, 0));
     }
 
     pub fn end_process(&mut self, process: u32) {
-        self.jit_maps.remove(&process);
+        self.namer.end_process(process);
         self.writer.end_process(process);
     }
 
-    fn sample(&mut self, time: u64, thread: Thread, count: u32, frames: &[u64]) {
-        self.stack.clear();
-        for (depth, frame) in frames.iter().enumerate().rev() {
-            match Frame::unpack(*frame) {
-                Frame::InModule { module, address } => self.push_module_frames(module, address, depth == 0),
-                Frame::Bare(address) => {
-                    let name = self.jit_name(thread.pid, address).unwrap_or("[generated code]".into());
-                    self.push_named("[jit]", name);
-                }
-                Frame::Kernel(address) => {
-                    let name =
-                        self.kernel.get_or_init(kernel_symbols).find(address, || None).unwrap_or("[kernel]").to_owned();
-                    self.push_named("[kernel]", name);
-                }
-                Frame::Cut => self.push_named("[rprof]", CUT_FRAME.into()),
-                Frame::Omitted => self.push_named("[rprof]", "[frames omitted]".into()),
-            }
-        }
-        self.writer.sample(time, thread, count, &self.stack);
-    }
-
-    fn jit_name(&mut self, process: u32, address: u64) -> Option<String> {
-        let (map, read_in) = self.jit_maps.get_mut(&process)?;
-        if std::mem::replace(read_in, self.batches) != self.batches {
-            map.refresh();
-        }
-        map.find(address).map(str::to_owned)
-    }
-
-    fn push_named(&mut self, library: &str, name: String) {
-        let mapping = self.writer.mapping(library, &[]);
-        let frame = self.writer.frame(mapping, 0, &name.into());
-        // Nameless code is one frame however deep it goes, as nothing tells its functions apart.
-        if library != "[jit]" || self.stack.last() != Some(&frame) {
-            self.stack.push(frame);
-        }
-    }
-
-    fn push_module_frames(&mut self, number: u32, address: u64, innermost: bool) {
-        let Some(module) = self.modules.get_mut(&number) else {
-            return self.push_named("[rprof]", "[unknown library]".into());
-        };
-        if module.is_ours {
-            // A hook is no part of the program's stack, but time in it must not pass for the program's.
-            return if innermost {
-                self.push_named("[rprof]", "[rprof]".into())
-            };
-        }
-        let frames = module.frames.entry(address).or_insert_with(|| {
-            let build_id = module.symbols.as_ref().map_or(&[][..], |symbols| symbols.binary.build_id());
-            let mapping = self.writer.mapping(&module.path, build_id);
-            let gone = || vec![Location::from(format!("[{} was not found]", module.path))];
-            let chain = module.symbols.as_mut().map_or_else(gone, |symbols| symbols.locate(address));
-            chain.iter().map(|location| self.writer.frame(mapping, address, location)).collect()
-        });
-        self.stack.extend(&**frames);
+    fn sample(&mut self, thread: Thread, sample: &Sample) {
+        let frames = self.namer.name(thread.pid, &sample.frames, &mut self.writer.stacks);
+        self.writer.sample(sample.time, thread, sample.count, frames);
     }
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use libc::c_int;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid};
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -72,12 +73,10 @@ fn raise_unblocked(signal: c_int) {
     }
 }
 
-/// All but those that faults raise, and the one by which an outer rprof samples this one.
+/// All but those that faults raise.
 fn watched() -> SigSet {
     let mut set = SigSet::all();
-    [Signal::SIGBUS, Signal::SIGSEGV, Signal::SIGILL, Signal::SIGFPE, Signal::SIGURG]
-        .into_iter()
-        .for_each(|signal| set.remove(signal));
+    [Signal::SIGBUS, Signal::SIGSEGV, Signal::SIGILL, Signal::SIGFPE].into_iter().for_each(|signal| set.remove(signal));
     set
 }
 
@@ -136,6 +135,26 @@ impl Witness {
     fn has_seen(&mut self, signal: c_int) -> bool {
         let mut answer = [0];
         self.line.write_all(&[signal as u8]).and_then(|()| self.line.read_exact(&mut answer)).is_ok() && answer == [1]
+    }
+}
+
+impl Drop for Witness {
+    /// In a container with no init, an orphan would stay a zombie.
+    fn drop(&mut self) {
+        let pid = Pid::from_raw(self.pid as i32);
+        // It may have been killed and reaped long ago, and its pid be another's.
+        if waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
+            let _ = nix::sys::signal::kill(pid, Signal::SIGKILL).and_then(|()| waitpid(pid, None));
+        }
+    }
+}
+
+/// From here on, Ctrl-C ends rprof itself. One that was pressed earlier does not.
+pub fn allow_interrupt() {
+    // SAFETY: the pointers are to initialised values.
+    unsafe {
+        libc::sigtimedwait(&only(libc::SIGINT), std::ptr::null_mut(), &clock::timespec(0));
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only(libc::SIGINT), std::ptr::null_mut());
     }
 }
 
@@ -252,7 +271,7 @@ impl Relay {
             let only_held = tree.outside.is_held(pid)
                 && procfs::Stat::of(pid).is_none_or(|stat| stat.parent != std::process::id() || stat.threads > 1);
             if dead {
-                tree.dying(pid);
+                tree.take_leave(pid);
             }
             // SAFETY: as above.
             if unsafe { libc::wait4(pid as i32, &raw mut status, flags, &raw mut usage) } <= 0 {
@@ -269,7 +288,7 @@ impl Relay {
                     self.ending = exited.or(Some(Ending::Killed(libc::WTERMSIG(status))));
                 }
             } else if libc::WIFSTOPPED(status) && tree.outside.is_held(pid) {
-                let sample = tree.outside.has_stopped(pid, status, &mut tree.files, &mut tree.feed);
+                let sample = tree.outside.has_stopped(pid, status, &mut tree.context);
                 sample.into_iter().for_each(|sample| tree.take(sample));
             } else if is_command {
                 self.stopped_by = libc::WIFSTOPPED(status).then(|| libc::WSTOPSIG(status));
@@ -278,10 +297,10 @@ impl Relay {
     }
 
     fn count(&mut self, usage: &libc::rusage) {
-        self.reaped.user += clock::from_timeval(usage.ru_utime);
-        self.reaped.system += clock::from_timeval(usage.ru_stime);
-        let peak = Some(usage.ru_maxrss as u64 * 1024).filter(|peak| *peak > self.own_memory + (1 << 20));
-        self.reaped.peak_memory = self.reaped.peak_memory.max(peak.unwrap_or(0));
+        let peak_memory =
+            Some(usage.ru_maxrss as u64 * 1024).filter(|peak| *peak > self.own_memory + (1 << 20)).unwrap_or(0);
+        let [user, system] = [usage.ru_utime, usage.ru_stime].map(clock::from_timeval);
+        self.reaped.add(Usage { user, system, peak_memory });
     }
 }
 

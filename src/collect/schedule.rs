@@ -2,7 +2,7 @@
 
 use crate::sys::clock::{self, Cpu, MILLISECOND, SECOND};
 
-/// Jobs fall due on multiples of this, so that they share one wake-up.
+/// Usual pauses are this times a power of two, and start on their own multiples, so that jobs share a wake-up.
 const BEAT: u64 = 100 * MILLISECOND;
 
 pub struct Job {
@@ -28,21 +28,19 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(start: u64) -> Self {
-        let job = |first, usual, share, fade| Job {
-            due: start + first,
-            pause: first,
-            usual,
-            share,
-            fade,
-            start,
-            not_before: 0,
-        };
+        let job =
+            |pause, usual, share, fade| Job { due: start + pause, pause, usual, share, fade, start, not_before: 0 };
+        // Each polling job gets a four-thousandth of the cores, and at most a thousandth of one.
+        let cores = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0)).map_or(1, |allowed| {
+            (0..nix::sched::CpuSet::count()).filter(|core| allowed.is_set(*core) == Ok(true)).count()
+        });
+        let share = 4000 / cores.clamp(1, 4) as u64;
         Self {
             drain: job(50 * MILLISECOND, 2 * BEAT, 0, u64::MAX),
-            audit: job(2 * MILLISECOND, 2 * BEAT, 1000, u64::MAX),
-            counters: job(50 * MILLISECOND, BEAT, 1000, 6000),
+            audit: job(2 * MILLISECOND, 2 * BEAT, share, u64::MAX),
+            counters: job(50 * MILLISECOND, BEAT, share, 6000),
             // With the drain's pause, this bounds what is lost if rprof itself is killed.
-            delivery: job(50 * MILLISECOND, SECOND, 0, u64::MAX),
+            delivery: job(50 * MILLISECOND, 8 * BEAT, 0, u64::MAX),
         }
     }
 
@@ -70,18 +68,40 @@ impl Job {
         let spent = || if self.share == 0 { 0 } else { clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0) };
         let before = spent();
         work();
-        let cost = spent() - before;
+        self.plan(now, spent() - before);
+        true
+    }
+
+    fn plan(&mut self, now: u64, cost: u64) {
         self.not_before = now + 20 * cost;
-        let age = now - self.start;
         self.due = if self.pause < self.usual {
             (now + self.pause).max(self.not_before)
         } else {
-            // A short run deserves its points whatever they cost; a second apart is as sparse as cost should make them.
-            let thrifty = (cost * self.share).min(SECOND).min(age / 8).max(cost * self.share / 10);
-            let pause = self.usual.max(thrifty).max(age / self.fade);
-            self.start + (age + pause + BEAT / 2) / BEAT * BEAT
+            // A short run deserves its points, and no run wants them over a second apart, unless they cost far more.
+            let age = now - self.start;
+            let thrifty = (cost * self.share).min(SECOND / 2).min(age / 16).max(cost * 100);
+            let pause = self.usual.max(thrifty).max(age / self.fade).div_ceil(BEAT).next_power_of_two() * BEAT;
+            self.start + (age + pause / 2).next_multiple_of(pause)
         };
         self.pause = (2 * self.pause).min(self.usual);
-        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How often the counters are read in a run of so many seconds, if a reading has this cost.
+    fn readings(seconds: u64, cost: u64) -> usize {
+        let mut job = Job { share: 1000, ..Schedule::new(0).counters };
+        std::iter::from_fn(|| (job.due < seconds * SECOND).then(|| job.plan(job.due, cost))).count()
+    }
+
+    #[test]
+    fn readings_thin_out_with_cost_and_with_hours() {
+        assert_eq!(readings(60, 50_000), 600);
+        assert!((60..150).contains(&readings(60, MILLISECOND)));
+        assert!(readings(600, 50 * MILLISECOND) < 100);
+        assert!(readings(24 * 3600, 50_000) < 40_000);
     }
 }

@@ -1,32 +1,29 @@
 //! All the processes of the run: how each is found, by its own hello or by a look at `/proc`, and how it ends.
 
-use super::files::Files;
+use super::context::{Context, Totals};
 use super::inside::Inside;
-use super::outside::{self, Outside};
-use super::process::{Context, Image, Numbers, Process, Totals};
+use super::outside::{self, Outside, What};
+use super::process::{Image, Process};
 use super::procfs::{self, Stat};
 use super::recorder::Feed;
 use super::{Settings, Subject, Waker, privacy};
 use crate::perfetto::Group;
+use crate::symbols::Binary;
 use crate::sys::clock;
 use crate::sys::elf::{self, Program};
+use crate::wire::Usage;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::CString;
 use std::fs::File;
 
 pub struct Tree {
-    pub feed: Feed,
-    pub files: Files,
+    pub context: Context,
     pub outside: Outside,
     /// rprof's own children, which are no part of the run.
     pub helpers: FxHashSet<u32>,
     processes: FxHashMap<u32, Process>,
-    numbers: Numbers,
-    totals: Totals,
     root: u32,
-    period: u64,
-    keep_arguments: bool,
     /// Processes that have been looked at before, and the kernel's last pid at the time.
     known: FxHashSet<u32>,
     last_pid: Option<u32>,
@@ -34,45 +31,19 @@ pub struct Tree {
     adopts_orphans: bool,
 }
 
-/// Splits the tree into its processes and the rest, so that both can be changed at once.
-macro_rules! context {
-    ($tree:ident) => {
-        &mut Context {
-            feed: &mut $tree.feed,
-            files: &mut $tree.files,
-            numbers: &mut $tree.numbers,
-            totals: &mut $tree.totals,
-            period: $tree.period,
-            keep_arguments: $tree.keep_arguments,
-        }
-    };
-}
-
 impl Tree {
-    pub fn new(settings: &Settings, root: u32, command: Vec<String>, subject: &Subject) -> Self {
-        let (feed, files, helpers, processes, numbers, totals, known, last_pid) = Default::default();
-        let (period, keep_arguments) = (settings.period, settings.keep_arguments);
-        let (outside, adopts_orphans) = (Outside::new(period), matches!(subject, Subject::Launched { .. }));
-        let mut tree = Self {
-            feed,
-            files,
-            outside,
-            helpers,
-            processes,
-            numbers,
-            totals,
-            root,
-            period,
-            keep_arguments,
-            known,
-            last_pid,
-            adopts_orphans,
-        };
+    /// With no `command`, the root's own is read.
+    pub fn new(settings: &Settings, root: u32, command: Option<Vec<String>>, subject: &Subject) -> Self {
+        let (helpers, processes, known, last_pid) = Default::default();
+        let (context, outside) = (Context::new(settings), Outside::new(settings.period));
+        let adopts_orphans = matches!(subject, Subject::Launched { .. });
+        let mut tree = Self { context, outside, helpers, processes, root, known, last_pid, adopts_orphans };
         let now = clock::now();
-        let command = if command.is_empty() { procfs::command(root) } else { command };
-        let image = Image::new(now, command, false, None);
-        note_client(&image, &mut tree.feed);
-        tree.add(root, None, image);
+        tree.add(
+            root,
+            None,
+            Image::new(now, command.or_else(|| procfs::command(root)).unwrap_or_default(), &tree.context),
+        );
         if let Subject::Attached { .. } = subject {
             tree.discover();
             for process in tree.processes.values_mut() {
@@ -83,82 +54,74 @@ impl Tree {
             tree.known = procfs::processes().into_iter().collect();
         }
         if !*procfs::IS_OURS {
-            tree.feed
-                .note("no process counters: /proc is not this pid namespace's (with unshare, add --mount-proc)".into());
+            let note = "no process counters: /proc is not this pid namespace's (with unshare, add --mount-proc)";
+            tree.context.feed.note(note.into());
         }
         tree
     }
 
     fn add(&mut self, pid: u32, parent: Option<u32>, image: Image) -> &mut Process {
         let parent = parent.and_then(|parent| self.processes.get(&parent)).map(|parent| parent.number);
-        let process = Process::new(pid, parent, image, context!(self));
+        let process = Process::new(pid, parent, image, &mut self.context);
         self.known.insert(pid);
         self.processes.entry(pid).insert_entry(process).into_mut()
     }
 
     fn end(&mut self, pid: u32) {
         if let Some(process) = self.processes.remove(&pid) {
-            let status = process.end(context!(self));
-            self.totals.root_status = self.totals.root_status.or(status.filter(|_| pid == self.root));
+            let status = process.end(&mut self.context).filter(|_| pid == self.root);
+            self.context.totals.root_status = self.context.totals.root_status.or(status);
             self.outside.forget(pid);
         }
     }
 
     pub fn command_of(&self, pid: u32) -> Vec<String> {
-        self.processes
-            .get(&pid)
-            .map_or(Vec::new(), |process| privacy::mask(&process.image.command, self.keep_arguments))
+        self.processes.get(&pid).map_or(Vec::new(), |process| privacy::mask(&process.image.command, true))
     }
 
     pub fn is_alive(&self, pid: u32) -> bool {
         self.processes.get(&pid).is_some_and(|process| !matches!(process.exit, Some((_, None))))
     }
 
-    pub fn pids(&self) -> impl Iterator<Item = u32> {
-        self.processes.keys().copied()
-    }
-
-    /// Whether a process of the run has, or had, this pid.
-    pub fn has_had(&self, pid: u32) -> bool {
-        self.numbers.is_used(pid)
+    /// A copy, so that the tree can change while they are gone through.
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes.keys().copied().collect()
     }
 
     /// A process image has started, with the library in it.
     pub fn hello(&mut self, pid: u32, mut files: Vec<File>) {
         let rings = files.pop();
-        self.files.accept(files);
-        let Some((inside, start)) = rings.and_then(|rings| Inside::open(pid, &rings, &mut self.files)) else { return };
-        let image = Image::new(start.time, start.command, start.forked, Some(inside));
-        note_client(&image, &mut self.feed);
+        self.context.files.accept(files);
+        let Some((inside, start)) = rings.and_then(|it| Inside::open(pid, &it, &mut self.context.files)) else {
+            return;
+        };
+        let mut image = Image::new(inside.started, start.command, &self.context).forked(start.forked);
+        (image.executable, image.inside) = (start.executable, Some(inside));
         self.outside.detach(pid);
         if let Some(process) = self.processes.get_mut(&pid) {
-            process.drain(context!(self));
+            process.drain(&mut self.context);
             // The pid has been used again, between two audits.
-            if process.exit.is_some_and(|(time, _)| time < start.time) || start.forked && process.image.inside.is_some()
+            if process.exit.is_some_and(|(time, _)| time < image.started)
+                || start.forked && process.image.inside.is_some()
             {
                 self.end(pid);
             }
         }
-        let process = match self.processes.get_mut(&pid) {
-            Some(process) => {
-                process.replace_image(image, context!(self));
-                process
-            }
-            None => {
-                let parent =
-                    if start.own_pid == pid { Some(start.parent) } else { Stat::of(pid).map(|stat| stat.parent) };
-                self.add(pid, parent, image)
-            }
-        };
-        process.own_pid = start.own_pid;
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.exec(image, &mut self.context);
+            process.own_pid = start.own_pid;
+        } else {
+            let parent = if start.own_pid == pid { Some(start.parent) } else { Stat::of(pid).map(|stat| stat.parent) };
+            self.add(pid, parent, image).own_pid = start.own_pid;
+        }
     }
 
     /// Tells whether any ring is filling so fast that it should be drained sooner.
     pub fn drain_inside(&mut self) -> bool {
         let mut busy = false;
-        for pid in self.pids().collect::<Vec<_>>() {
+        for pid in self.pids() {
             let Some(process) = self.processes.get_mut(&pid) else { continue };
-            process.drain(context!(self));
+            process.drain(&mut self.context);
             busy |= process.image.inside.as_mut().is_some_and(|inside| std::mem::take(&mut inside.is_busy));
             if matches!(process.exit, Some((_, Some(_)))) && procfs::cpu_time(pid).is_none() {
                 self.end(pid);
@@ -168,54 +131,41 @@ impl Tree {
     }
 
     pub fn drain_outside(&mut self) {
-        for event in self.outside.drain(&mut self.files, &mut self.feed) {
-            self.take(event);
-        }
+        self.outside.drain(&mut self.context).into_iter().for_each(|event| self.take(event));
     }
 
     /// Takes what the outside sampler has seen.
-    pub fn take(&mut self, event: outside::Event) {
-        use outside::What;
-        let outside::Event { pid, tid, time, what } = event;
+    pub fn take(&mut self, outside::Event { pid, tid, time, what }: outside::Event) {
         if let What::Fork { parent } = what
-            && !self.processes.contains_key(&pid)
             && pid == tid
+            && !self.processes.contains_key(&pid)
         {
-            let command = self.processes.get(&parent).map(|parent| parent.image.command.clone());
-            self.add(pid, Some(parent), Image::new(time, command.unwrap_or(vec!["?".into()]), true, None))
-                .image
-                .judged = true;
+            let command = self.processes.get(&parent).map(|parent| parent.image.command.clone()).unwrap_or_default();
+            self.add(pid, Some(parent), Image::new(time, command, &self.context).forked(true)).image.judged = true;
         }
-        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let (Some(process), context) = (self.processes.get_mut(&pid), &mut self.context) else { return };
         match what {
-            What::Fork { .. } => _ = process.cover(tid, context!(self)),
-            What::Exec(name) if process.image.inside.as_ref().is_none_or(|inside| inside.started < time) => {
-                let command = Some(procfs::command(pid)).filter(|command| !command.is_empty()).unwrap_or(vec![name]);
-                process.replace_image(Image::new(time, command, false, None), context!(self));
-                note_client(&process.image, &mut self.feed);
+            What::Fork { .. } => _ = process.cover(tid, context),
+            // If the library has said hello since, the exec is old news.
+            What::Exec(_) if process.image.inside.as_ref().is_some_and(|inside| inside.started > time) => {}
+            What::Exec(name) => {
+                process.exec(Image::new(time, procfs::command(pid).unwrap_or(vec![name]), context), context);
                 process.image.judged = true;
-                process.cover(tid, context!(self));
+                process.cover(tid, context);
             }
-            What::Exec(_) => {}
-            What::Name(name) => process.rename_thread(tid, name, context!(self)),
-            What::Exit => {
-                process.end_outside_thread(tid, context!(self));
-                process.last_thread_end = Some(time);
-            }
-            What::Sample { attachment, count, frames } => {
-                process.sample_from_outside(tid, attachment, time, count, frames, context!(self))
-            }
+            What::Name(name) => process.rename_thread(tid, name, context),
+            What::Exit => process.end_outside_thread(tid, time, context),
+            What::Sample { attachment, sample } => process.sample_from_outside(tid, attachment, sample, context),
         }
     }
 
-    /// Attaches to the given threads, or to all that nobody samples.
+    /// Samples the given threads from outside, or all of the process's that nobody samples.
     pub fn attach(&mut self, pid: u32, tids: Option<Vec<u32>>, waker: &Waker) -> Result<()> {
         let Some(process) = self.processes.get_mut(&pid) else { return Ok(()) };
         process.image.judged |= tids.is_none();
-        let all = || Some(procfs::threads(pid)).filter(|tids| !tids.is_empty()).unwrap_or(vec![pid]);
-        let tids =
-            tids.unwrap_or_else(|| all().into_iter().filter(|tid| process.cover(*tid, context!(self))).collect());
-        self.outside.attach(pid, &tids, waker, &mut self.files)
+        let all = || Some(procfs::threads(pid)).filter(|tids| !tids.is_empty()).unwrap_or(vec![pid]).into_iter();
+        let tids = tids.unwrap_or_else(|| all().filter(|tid| process.cover(*tid, &mut self.context)).collect());
+        self.outside.attach(pid, &tids, waker, &mut self.context)
     }
 
     /// Likewise, but a refusal only becomes a note.
@@ -223,30 +173,33 @@ impl Tree {
         if let Err(error) = self.attach(pid, tids, waker)
             && let Some(process) = self.processes.get(&pid)
         {
-            self.feed.note(format!("{} was not sampled, or only in part: {error:#}", process.image.name()));
+            self.context.feed.note(format!("{} was not sampled, or only in part: {error:#}", process.image.name));
         }
     }
 
-    /// Finds the processes that have said no hello.
-    fn discover(&mut self) {
+    /// Finds the processes that have said no hello, and tells whether there were any, alive or not.
+    fn discover(&mut self) -> bool {
         let last_pid = procfs::last_pid();
         if last_pid.is_some_and(|pid| pid != 0) && std::mem::replace(&mut self.last_pid, last_pid) == last_pid {
-            return;
+            return false;
         }
         let (all, now, us) = (procfs::processes(), clock::now(), std::process::id());
         let new = all.iter().filter(|pid| !self.known.contains(pid) && !self.helpers.contains(pid) && **pid != us);
         let mut new: Vec<_> = new.filter_map(|pid| Some((*pid, Stat::of(*pid)?))).collect();
         new.sort_by_key(|(_, stat)| stat.started);
         self.known = all.into_iter().collect();
+        let mut found = false;
         for (pid, stat) in new {
-            let ours = self.processes.contains_key(&stat.parent) || stat.parent == us && self.adopts_orphans;
+            let parent = self.processes.get(&stat.parent);
+            let ours = parent.is_some() || stat.parent == us && self.adopts_orphans;
+            found |= ours;
             if ours && !self.processes.contains_key(&pid) && !stat.is_dead() {
-                let command =
-                    Some(procfs::command(pid)).filter(|command| !command.is_empty()).unwrap_or(vec![stat.name]);
-                let copy = self.processes.get(&stat.parent).is_some_and(|parent| parent.image.command == command);
-                self.add(pid, Some(stat.parent), Image::new(now, command, copy, None));
+                let image = Image::new(now, procfs::command(pid).unwrap_or(vec![stat.name]), &self.context);
+                let is_copy = parent.is_some_and(|parent| parent.image.command == image.command);
+                self.add(pid, Some(stat.parent), image.forked(is_copy));
             }
         }
+        found
     }
 
     /// Looks at every process: has it ended, has it become another program, is each busy thread sampled?
@@ -256,130 +209,99 @@ impl Tree {
         self.outside.release_idle();
         self.discover();
         let mut look_again = false;
-        for pid in self.pids().collect::<Vec<_>>() {
-            let Some(usage) = procfs::usage(pid) else {
-                // If it has left no last record, its hello may still be on its way; it ends at the next audit.
-                self.drain_outside();
-                let Some(process) = self.processes.get_mut(&pid) else { continue };
-                process.drain(context!(self));
-                match process.exit {
-                    Some(_) => self.end(pid),
-                    None => process.exit = Some((process.end_time(), None)),
-                }
-                continue;
-            };
+        for pid in self.pids() {
             let Some(process) = self.processes.get_mut(&pid) else { continue };
-            if std::mem::replace(&mut process.audited_cpu, usage.user + usage.system) == usage.user + usage.system {
+            let usage = procfs::usage(pid);
+            if usage.is_some_and(|usage| std::mem::replace(&mut process.audited_cpu, usage.cpu()) == usage.cpu()) {
                 continue;
             }
-            process.drain(context!(self));
-            if process.exit.is_none() {
-                process.update_usage(usage);
-                look_again |= self.audit_process(pid, waker);
+            process.drain(&mut self.context);
+            match (usage, process.exit) {
+                (None, Some(_)) => self.end(pid),
+                // Its hello or its last samples may still be on their way, so it ends at the next audit.
+                (None, None) => process.exit = Some((process.end_time(), None)),
+                (Some(usage), None) => {
+                    process.update_usage(usage);
+                    look_again |= self.audit_process(pid, waker);
+                }
+                (Some(_), Some(_)) => {}
             }
         }
         look_again
     }
 
     fn audit_process(&mut self, pid: u32, waker: &Waker) -> bool {
-        let Some(process) = self.processes.get_mut(&pid) else { return false };
-        let executable = procfs::executable(pid);
-        let known = process.image.executable.or(process.image.inside.as_ref().and_then(|inside| inside.executable));
+        let (Some(process), context) = (self.processes.get_mut(&pid), &mut self.context) else { return false };
+        let (known, executable) = (process.image.executable, procfs::executable(pid));
         // The time of change is left out: a build may touch a program that is running.
         if known.zip(executable).is_some_and(|(known, now)| (known.device, known.inode) != (now.device, now.inode)) {
-            let command = procfs::command(pid);
-            if command.is_empty() {
-                return true;
-            }
-            process.replace_image(Image::new(clock::now(), command, false, None), context!(self));
+            let Some(command) = procfs::command(pid) else { return true };
+            process.exec(Image::new(clock::now(), command, context), context);
         }
         process.image.executable = executable.or(known);
         if process.image.inside.is_none() && !process.image.judged && executable.is_some() && lacks_library(pid) {
-            note_client(&process.image, &mut self.feed);
             self.attach_noting(pid, None, waker);
             return false;
         }
-        let findings = process.audit_threads(false, context!(self));
+        let findings = process.audit_threads(false, context);
         if !findings.unsampled.is_empty() {
             self.attach_noting(pid, Some(findings.unsampled), waker);
         }
         findings.look_again
     }
 
-    /// Takes the last readings of a child that has ended, before it is reaped.
-    pub fn dying(&mut self, pid: u32) {
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.drain(context!(self));
-            process.audit_threads(process.exit.is_none(), context!(self));
-            procfs::usage(pid).inspect(|usage| process.update_usage(*usage));
-            process.exit.get_or_insert((clock::now(), None));
+    /// Takes the last readings of a process that has ended but not been reaped, or that is about to be left.
+    pub fn take_leave(&mut self, pid: u32) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.drain(&mut self.context);
+        if process.exit.is_none() {
+            process.audit_threads(true, &mut self.context);
+            process.exit = Some((clock::now(), None));
         }
+        let peak_memory = procfs::peak_memory(pid).unwrap_or(0);
+        procfs::usage(pid).inspect(|usage| process.update_usage(Usage { peak_memory, ..*usage }));
     }
 
     pub fn read_counters(&mut self) {
         for process in self.processes.values_mut().filter(|process| process.exit.is_none()) {
             let Some(usage) = procfs::usage(process.pid) else { continue };
             if let Some((values, peak_memory)) = process.counters.read(process.pid, clock::now(), usage) {
-                process.update_usage(crate::wire::Usage { peak_memory, ..usage });
-                process.introduce(context!(self));
-                self.feed.counters(Group::Process(process.number), values);
+                process.update_usage(Usage { peak_memory, ..usage });
+                process.introduce(&mut self.context);
+                self.context.feed.counters(Group::Process(process.number), values);
             }
         }
     }
 
-    pub fn deliver(&mut self) {
-        self.files.sweep(&mut self.feed);
-        self.feed.deliver();
+    /// Those still running, with their names, by pid.
+    pub fn survivors(&self) -> Vec<(u32, &str)> {
+        let runs = |pid| Stat::of(pid).map_or(!*procfs::IS_OURS, |stat| !stat.is_dead());
+        let running = self.processes.values().filter(|process| process.exit.is_none() && runs(process.pid));
+        let mut survivors: Vec<_> = running.map(|process| (process.pid, &*process.image.name)).collect();
+        survivors.sort_unstable();
+        survivors
     }
 
-    fn running(&self) -> impl Iterator<Item = &Process> {
-        self.processes.values().filter(|process| {
-            process.exit.is_none() && Stat::of(process.pid).map_or(!*procfs::IS_OURS, |stat| !stat.is_dead())
-        })
-    }
-
-    /// Those still running, as "name (pid)".
-    pub fn survivors(&self) -> Vec<String> {
-        let mut survivors: Vec<_> = self.running().map(|process| (process.pid, process.image.name())).collect();
-        survivors.sort();
-        survivors.into_iter().map(|(pid, name)| format!("{name} ({pid})")).collect()
+    /// The look at `/proc` comes last: a process may fork just before it ends, as a daemon does twice.
+    pub fn is_empty(&mut self) -> bool {
+        self.survivors().is_empty() && !self.discover()
     }
 
     pub fn finish(mut self) -> (Totals, Feed) {
         self.drain_outside();
         self.outside.stop();
-        for pid in self.running().map(|process| process.pid).collect::<Vec<_>>() {
-            let peak_memory = procfs::peak_memory(pid).unwrap_or(0);
-            self.dying(pid);
-            let Some(process) = self.processes.get_mut(&pid) else { continue };
-            process.usage.peak_memory = process.usage.peak_memory.max(peak_memory);
-            self.totals.running.user += process.usage.user.saturating_sub(process.baseline.user);
-            self.totals.running.system += process.usage.system.saturating_sub(process.baseline.system);
+        for pid in self.survivors().into_iter().map(|(pid, _)| pid).collect::<Vec<_>>() {
+            self.take_leave(pid);
+            self.processes.get(&pid).inspect(|it| self.context.totals.running.add(it.usage.since(it.baseline)));
         }
-        self.pids().collect::<Vec<_>>().into_iter().for_each(|pid| self.end(pid));
-        (self.totals, self.feed)
-    }
-}
-
-/// Some programs only ask a daemon to run the real work.
-fn note_client(image: &Image, feed: &mut Feed) {
-    let (name, verbs) =
-        (image.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or(""), ["run", "exec", "shell"]);
-    let starts_work = || image.command.iter().skip(1).any(|word| verbs.contains(&&**word));
-    match name {
-        "docker" | "podman" | "nerdctl" | "kubectl" | "oc" if starts_work() => feed.note(format!(
-            "only the {name} client is seen; to profile the container's program, run rprof inside the container"
-        )),
-        "apptainer" | "singularity" if starts_work() => feed.note(format!(
-            "the container was sampled from outside; for whole stacks at less cost, run: {name} exec --bind \"$(command -v rprof)\":/rprof IMAGE /rprof run -- COMMAND"
-        )),
-        _ => {}
+        self.pids().into_iter().for_each(|pid| self.end(pid));
+        (self.context.totals, self.context.feed)
     }
 }
 
 /// Whether a process runs a program in which the library cannot sample.
 fn lacks_library(pid: u32) -> bool {
     let path = format!("/proc/{pid}/exe");
-    let is_go = || File::open(&path).is_ok_and(|file| crate::symbols::Binary::new(path.clone().into(), file).is_go());
+    let is_go = || File::open(&path).is_ok_and(|file| Binary::new(path.clone().into(), file).is_go());
     CString::new(&*path).is_ok_and(|path| elf::classify(&path) != Program::Dynamic) || is_go()
 }

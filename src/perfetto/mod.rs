@@ -6,15 +6,15 @@ mod file;
 #[rustfmt::skip]
 pub mod proto;
 mod reader;
+mod rewrite;
 mod stacks;
-mod thin;
 mod tracks;
 mod writer;
 
 pub use file::TraceFile;
 pub use reader::{Ending, read};
-pub use stacks::FrameId;
-pub use thin::thin;
+pub use rewrite::Edits;
+pub use stacks::{FrameId, Stacks};
 pub use tracks::{Counter, Group, Unit};
 pub use writer::{Observer, Thread, Writer};
 

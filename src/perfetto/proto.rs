@@ -488,7 +488,7 @@ pub struct End {
     pub throttled: u64,
     #[prost(double, optional, tag = "11")]
     pub cpu_energy_joules: ::core::option::Option<f64>,
-    /// rprof's own cost: in its signal handler, and in the collector.
+    /// rprof's own cost: in its signal handler, and in the collector (its memory less mapped files).
     #[prost(uint64, required, tag = "12")]
     pub handler_calls: u64,
     #[prost(uint64, required, tag = "13")]

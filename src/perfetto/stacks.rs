@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 const CALLSTACK_WINDOW: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FrameId(u32);
+pub struct FrameId(pub(super) u32);
 
 #[derive(Default)]
 struct Strings(FxHashMap<Box<str>, u64>);
@@ -59,27 +59,38 @@ impl Stacks {
         let function_name_id = self.functions.intern(&location.function, &mut self.fresh.function_names);
         let source_path_iid =
             location.file.as_ref().map(|file| self.source_paths.intern(file, &mut self.fresh.source_paths));
-        *self.frames.entry((mapping_id, function_name_id, source_path_iid, location.line)).or_insert_with(|| {
-            self.function_of_frame.push(function_name_id as u32);
-            let iid = self.function_of_frame.len() as u64;
-            self.fresh.frames.push(Frame {
-                iid,
+        let key = (mapping_id, function_name_id, source_path_iid, location.line);
+        self.frames.get(&key).copied().unwrap_or_else(|| {
+            let id = self.add(Frame {
+                iid: 0,
                 function_name_id,
                 mapping_id,
                 rel_pc,
                 source_path_iid,
                 line_number: location.line,
             });
-            FrameId(iid as u32)
+            *self.frames.entry(key).or_insert(id)
         })
     }
 
-    pub fn function(&self, frame: FrameId) -> u32 {
+    /// A frame for this address alone, which can therefore be renamed later.
+    pub fn unshared_frame(&mut self, mapping_id: u64, rel_pc: u64, name: &str) -> FrameId {
+        let function_name_id = self.functions.intern(name, &mut self.fresh.function_names);
+        self.add(Frame { function_name_id, mapping_id, rel_pc, ..Frame::default() })
+    }
+
+    fn add(&mut self, frame: Frame) -> FrameId {
+        self.function_of_frame.push(frame.function_name_id as u32);
+        self.fresh.frames.push(Frame { iid: self.function_of_frame.len() as u64, ..frame });
+        FrameId(self.function_of_frame.len() as u32)
+    }
+
+    pub(super) fn function(&self, frame: FrameId) -> u32 {
         self.function_of_frame[frame.0 as usize - 1]
     }
 
     /// Empties the window if it is full, and tells whether it did.
-    pub fn forget_callstacks(&mut self) -> bool {
+    pub(super) fn forget_callstacks(&mut self) -> bool {
         let full = self.window > CALLSTACK_WINDOW;
         if full {
             self.callstacks.clear();
@@ -89,7 +100,7 @@ impl Stacks {
     }
 
     /// `frames` go outermost first.
-    pub fn callstack(&mut self, frames: &[FrameId]) -> u64 {
+    pub(super) fn callstack(&mut self, frames: &[FrameId]) -> u64 {
         self.callstacks.get(frames).copied().unwrap_or_else(|| {
             self.callstack_count += 1;
             self.window += frames.len() + 16;
@@ -101,7 +112,7 @@ impl Stacks {
     }
 
     /// Only a new callstack can use anything else that is new.
-    pub fn take_fresh(&mut self) -> Option<Box<InternedData>> {
+    pub(super) fn take_fresh(&mut self) -> Option<Box<InternedData>> {
         let fresh = (!self.fresh.callstacks.is_empty()).then(|| std::mem::take(&mut self.fresh))?;
         // The flame chart names its slices by the same numbers.
         Some(Box::new(InternedData { event_names: fresh.function_names.clone(), ..fresh }))

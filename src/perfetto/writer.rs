@@ -7,7 +7,6 @@ use super::proto::{self, CpuSpan, PerfSample, ProcessTree, TracePacket, TrackDes
 use super::proto::{loss::Cause, trace_packet::Data};
 use super::stacks::{FrameId, Stacks};
 use super::tracks::{self, Counter, Group};
-use crate::symbols::Location;
 use crate::sys::clock::SECOND;
 use rustc_hash::FxHashMap;
 
@@ -40,7 +39,7 @@ struct Output<O> {
 
 pub struct Writer<O> {
     out: Output<O>,
-    stacks: Stacks,
+    pub stacks: Stacks,
     period: u64,
     groups: FxHashMap<Group, GroupTracks>,
     charts: FxHashMap<Thread, (u64, Chart)>,
@@ -213,14 +212,6 @@ impl<O: Observer> Writer<O> {
                 TrackEvent { double_counter_value: Some(value), ..Default::default() },
             );
         }
-    }
-
-    pub fn mapping(&mut self, path: &str, build_id: &[u8]) -> u64 {
-        self.stacks.mapping(path, build_id)
-    }
-
-    pub fn frame(&mut self, mapping: u64, address: u64, location: &Location) -> FrameId {
-        self.stacks.frame(mapping, address, location)
     }
 
     /// `frames` go outermost first. Perfetto counts rows, so the sample is written `count` times.

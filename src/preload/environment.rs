@@ -89,9 +89,14 @@ fn fill(pointers: &mut [*const c_char], entries: impl Iterator<Item = *const c_c
     pointers.iter_mut().zip(entries.chain([core::ptr::null()])).for_each(|(place, entry)| *place = entry);
 }
 
+/// A library that is kept in memory has no name to be known by.
+fn is_ours(entry: &[u8]) -> bool {
+    is_library(entry) || entry == LIBRARY.get().to_bytes()
+}
+
 /// Whether a program started with this environment loads the library, and whether it finds a session.
 pub fn carries_us(list: &[*const c_char]) -> (bool, bool) {
-    let library = find(list, PRELOAD).is_some_and(|value| preload_entries(value).any(is_library));
+    let library = find(list, PRELOAD).is_some_and(|value| preload_entries(value).any(is_ours));
     (library, find(list, SESSION_VARIABLE).is_some())
 }
 
@@ -116,7 +121,7 @@ pub fn without_library<T>(list: &[*const c_char], start: impl FnOnce(Strings) ->
     let mut small = [0; 384];
     let mut scratch = Scratch::new(&mut small, 8 * (list.len() + 1) + value.len() + 16)?;
     let (pointers, mut text) = scratch.split(list.len() + 1)?;
-    let theirs = preload_entries(value).filter(|entry| !is_library(entry));
+    let theirs = preload_entries(value).filter(|entry| !is_ours(entry));
     let joined = theirs.clone().flat_map(|entry| [b":", entry]).skip(1);
     let preload = text.entry([PRELOAD.as_bytes(), b"="].into_iter().chain(joined))?;
     let others = list.iter().copied().filter(|entry| value_in(*entry, PRELOAD).is_none());

@@ -62,15 +62,18 @@ impl Parcel {
 
 fn connect() -> Option<Fd> {
     let session = environment::session()?;
-    let mut address = [0; 25];
-    address[0] = libc::AF_UNIX as u8;
-    address[3..].copy_from_slice(&session.socket_name());
+    let (mut by_name, mut by_path) = ([0; 34], [0; 34]);
+    (by_name[0], by_path[0]) = (libc::AF_UNIX as u8, libc::AF_UNIX as u8);
+    by_name[3..].copy_from_slice(&session.socket_name());
+    by_path[2..33].copy_from_slice(&session.socket_name());
     let kind = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     let (mut peer, mut size) = (libc::ucred { pid: 0, uid: !0, gid: 0 }, size_of::<libc::ucred>() as u32);
     // SAFETY: each pointer comes with the size of what it points to.
     unsafe {
         let socket = Fd(syscall!(SYS_socket, libc::AF_UNIX, kind, 0).ok()? as i32);
-        syscall!(SYS_connect, socket.0, address.as_ptr(), address.len()).ok()?;
+        [by_name, by_path]
+            .iter()
+            .find(|address| syscall!(SYS_connect, socket.0, address.as_ptr(), address.len()).is_ok())?;
         syscall!(SYS_getsockopt, socket.0, libc::SOL_SOCKET, libc::SO_PEERCRED, &raw mut peer, &raw mut size).ok()?;
         // In a new user namespace the collector's user has the number that this process's has.
         (u64::from(peer.uid) == session.uid || Ok(peer.uid as usize) == syscall!(SYS_geteuid)).then_some(socket)

@@ -159,15 +159,6 @@ impl Process {
     pub fn push(&self, _: &Guard, record: &Record) -> bool {
         ring_at(self.first_ring.get()).is_some_and(|ring| ring.push(record))
     }
-
-    /// Records each thread's totals, and then `last`, since an exit or exec is about to take them away.
-    pub fn leave(&self, last: impl FnOnce() -> Option<Record<'static>>) {
-        let Some(guard) = self.lock.lock() else { return };
-        for state in thread::states(self, &guard) {
-            self.push(&guard, &Record::ThreadSeen(state));
-        }
-        last().inspect(|record| _ = self.push(&guard, record));
-    }
 }
 
 fn ring_at(address: usize) -> Option<Ring<'static>> {
@@ -195,15 +186,13 @@ fn peak_memory() -> Option<u64> {
 
 pub extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let Some(process) = own() else { return };
-    process.leave(|| {
+    if let Some(guard) = process.lock.lock() {
+        thread::record_all(process, &guard);
         let (peak_memory, usage) = (peak_memory().unwrap_or(0), resource_usage(libc::RUSAGE_SELF));
         let [user, system] = [usage.ru_utime, usage.ru_stime].map(clock::from_timeval);
-        Some(Record::Exit {
-            time: clock::now(),
-            status: status as u32 & 0xff,
-            usage: Usage { user, system, peak_memory },
-        })
-    });
+        let (status, usage) = (status as u32 & 0xff, Usage { user, system, peak_memory });
+        process.push(&guard, &Record::Exit { time: clock::now(), status, usage });
+    }
     if environment::session().is_some_and(|session| session.root == u64::from(process.pid.get())) {
         link::say_goodbye();
     }

@@ -218,9 +218,18 @@ pub fn running(process: &Process, _: &Guard) -> impl Iterator<Item = (&'static S
     slots.map(|slot| (slot, slot.tid.load(Relaxed))).filter(|(_, tid)| *tid != 0)
 }
 
-pub fn states(process: &Process, guard: &Guard) -> impl Iterator<Item = ThreadState> + use<> {
-    running(process, guard).filter_map(|(slot, tid)| match local().slot() {
-        Some(own) if core::ptr::eq(own, slot) => Some(own_state(slot)),
-        _ => Some(ThreadState { tid, cpu: clock::read(Cpu::Exact.of_thread(tid))?, ..ThreadState::default() }),
-    })
+/// Records each thread's totals, since an exit or exec is about to take them away.
+pub fn record_all(process: &Process, guard: &Guard) {
+    for (slot, tid) in running(process, guard) {
+        if local().slot().is_some_and(|own| core::ptr::eq(own, slot)) {
+            // In its own ring, the record stands between the samples that it covers and those still to come.
+            let blocked = signals::block();
+            slot.ring.push(&Record::ThreadSeen(own_state(slot)));
+            if blocked {
+                signals::unblock();
+            }
+        } else if let Some(cpu) = clock::read(Cpu::Exact.of_thread(tid)) {
+            process.push(guard, &Record::ThreadSeen(ThreadState { tid, cpu, ..ThreadState::default() }));
+        }
+    }
 }

@@ -4,6 +4,7 @@ use super::table::{self, Column};
 use super::text::{bytes, count, duration, energy, fit, percent, plain, quoted};
 use crate::perfetto::proto::{Gpu, gpu::Use, loss::Cause};
 use crate::profile::{Function, Profile};
+use crate::symbols::is_c_library;
 use crate::sys::clock::SECOND;
 use std::path::Path;
 
@@ -66,10 +67,7 @@ fn functions(profile: &Profile, layout: &Layout) -> Vec<String> {
         [own_share, own, total_share, total, function.name.clone(), function.library.clone()]
     };
     let hot = profile.functions.iter().take(layout.top).take_while(|function| function.self_time > 0).count();
-    let is_start_up = |function: &Function| {
-        function.name == "_start"
-            || ["libc.so", "libc-", "libpthread"].iter().any(|name| function.library.starts_with(name))
-    };
+    let is_start_up = |function: &Function| function.name == "_start" || is_c_library(&function.library);
     let mut callers: Vec<_> = profile.functions[hot..].iter().filter(|function| !is_start_up(function)).collect();
     // Of a chain of wrappers with the same total, one is enough.
     callers.sort_by_key(|function| (std::cmp::Reverse(function.total_time), function.name != "main"));
@@ -144,7 +142,7 @@ pub fn losses(profile: &Profile) -> Vec<String> {
             format!("samples in {number} damaged buffers: the program wrote over rprof's memory; check it with ASan")
         }
     }));
-    if profile.distrusted > 0 {
+    if profile.distrusted > 0 && profile.losses.is_empty() {
         lines.push(format!(
             "the shares of {} of CPU time: the samples disagree with the threads' clocks, as when a loop keeps step \
              with the kernel's tick; try --rate 997",

@@ -16,7 +16,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -32,7 +32,7 @@ pub struct Binary {
 type Section = (u64, Range<usize>);
 
 struct Image {
-    bytes: Mmap,
+    bytes: Arc<Mmap>,
     build_id: Vec<u8>,
     entry: u64,
     segments: Vec<Section>,
@@ -93,6 +93,10 @@ impl Binary {
 
     pub(super) fn elf(&self) -> Option<Elf<'_>> {
         Elf::parse(&self.image()?.bytes).ok()
+    }
+
+    pub(super) fn bytes(&self) -> Option<Arc<Mmap>> {
+        Some(self.image()?.bytes.clone())
     }
 
     pub fn build_id(&self) -> &[u8] {
@@ -194,7 +198,7 @@ fn jump_slot(start: u64, code: &[u8]) -> Option<u64> {
 
 impl Image {
     fn load(file: &File) -> Option<Self> {
-        let bytes = map(file)?;
+        let bytes = Arc::new(map(file)?);
         let elf = Elf::parse(&bytes).ok()?;
         let place =
             |address, (offset, size): (u64, u64)| (address, offset as usize..offset.saturating_add(size) as usize);

@@ -1,7 +1,7 @@
 //! Finds a binary's symbols and DWARF: in itself, or by its build id, debug link or mini debug info.
 
 use super::binary::{self, Binary, Elf};
-use super::{Location, Table, names};
+use super::{Location, Table, is_c_library, names};
 use addr2line::Loader;
 use object::{Object, ObjectSection};
 use std::ffi::OsStr;
@@ -10,6 +10,7 @@ use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -22,8 +23,8 @@ pub struct DebugInfo {
 impl DebugInfo {
     pub fn load(binary: &Binary) -> Self {
         let mut info = Self::default();
-        let Some(elf) = binary.elf() else { return info };
-        info.table.add_all(&elf);
+        let Some((elf, bytes)) = binary.elf().zip(binary.bytes()) else { return info };
+        info.table.add_elf(bytes);
         if elf.has_debug_symbols() {
             // Split DWARF in a package is found by the binary's own name.
             let package =
@@ -32,14 +33,15 @@ impl DebugInfo {
                 if package { binary.path.clone() } else { format!("/proc/self/fd/{}", binary.file.as_raw_fd()).into() };
             info.dwarf = load_dwarf(&elf, &path, &binary.path);
         } else if let Some(path) = by_build_id(binary.build_id()).or_else(|| by_link(&elf, binary)) {
-            with_elf(&path, |debug| {
-                info.table.add_all(debug);
-                info.dwarf = load_dwarf(debug, &path, &path);
-            });
+            map_path(&path).and_then(|bytes| info.table.add_elf(Arc::new(bytes)));
+            // Every stack has the C library in it. Unpacking its DWARF would cost each run more than all else together,
+            // only to split `malloc` and `exp` into their inlined parts.
+            if !is_c_library(&binary.name()) {
+                info.dwarf = with_elf(&path, |debug| load_dwarf(debug, &path, &path)).flatten();
+            }
         } else if let Some(bytes) = mini_debug_info(&elf) {
-            Elf::parse(&bytes).iter().for_each(|mini| info.table.add_all(mini));
+            info.table.add_elf(Arc::new(bytes));
         }
-        info.table.sort();
         info
     }
 
@@ -72,9 +74,12 @@ fn is_fortran(language: Option<gimli::DwLang>) -> bool {
     language.is_some_and(|language| all.contains(&language))
 }
 
+fn map_path(path: &Path) -> Option<memmap2::Mmap> {
+    binary::map(&File::open(path.is_file().then_some(path)?).ok()?)
+}
+
 fn with_elf<T>(path: &Path, read: impl FnOnce(&Elf) -> T) -> Option<T> {
-    let bytes = binary::map(&File::open(path.is_file().then_some(path)?).ok()?)?;
-    Some(read(&Elf::parse(&bytes).ok()?))
+    Some(read(&Elf::parse(&map_path(path)?).ok()?))
 }
 
 fn has_build_id(path: &Path, id: &[u8]) -> bool {

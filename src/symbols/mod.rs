@@ -31,6 +31,12 @@ impl From<String> for Location {
     }
 }
 
+/// Whether a file name is that of glibc, its loader or its maths.
+pub fn is_c_library(name: &str) -> bool {
+    let stem = name.split(['.', '-']).next();
+    name.contains(".so") && matches!(stem, Some("libc" | "libm" | "libmvec" | "libpthread" | "ld"))
+}
+
 /// The names in one binary. They are loaded at the first question, as most binaries are never asked.
 pub struct Symbols {
     pub binary: Arc<Binary>,

@@ -1,69 +1,81 @@
-//! A sorted table of function symbols.
+//! A sorted table of function symbols. Names stay in their file: a large library has hundreds of megabytes of
+//! them, of which a profile needs a few hundred.
 
 use super::binary::Elf;
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::read::elf::Sym;
+use object::{LittleEndian, Object, ObjectSection, elf};
+use std::ffi::CStr;
+use std::sync::Arc;
 
-struct Symbol {
-    address: u64,
-    size: u32,
-    /// Where its name starts in `names`, which ends each with a zero byte.
-    name: u32,
-    /// Among aliases, the lowest wins.
-    rank: u32,
+pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+pub(super) struct Symbol {
+    pub address: u64,
+    /// 0 if unknown.
+    pub size: u32,
+    /// Where its name starts among the names.
+    pub name: u32,
+    pub is_local: bool,
 }
 
 #[derive(Default)]
 pub struct Table {
-    symbols: Vec<Symbol>,
-    names: String,
+    /// Each list of symbols, with the bytes that hold their names and where those start.
+    lists: Vec<(Vec<Symbol>, Bytes, usize)>,
 }
 
 impl Table {
-    /// A size of 0 means unknown. Call [`Table::sort`] after the last.
-    pub(super) fn add(&mut self, address: u64, size: u64, name: &str, is_local: bool) {
-        let underscores = name.bytes().take_while(|byte| *byte == b'_').count() as u32;
-        let rank = u32::from(size == 0) << 30
-            | u32::from(is_local) << 29
-            | underscores.min(7) << 24
-            | name.len().min(0xffff) as u32;
-        self.symbols.push(Symbol { address, size: size as u32, name: self.names.len() as u32, rank });
-        self.names.extend([name, "\0"]);
+    pub(super) fn add(&mut self, mut symbols: Vec<Symbol>, bytes: Bytes, names: usize) {
+        symbols.sort_unstable_by_key(|symbol| symbol.address);
+        self.lists.push((symbols, bytes, names));
     }
 
-    pub(super) fn add_all(&mut self, elf: &Elf) {
-        // A debug file keeps its sections' flags, though not their contents.
-        let holds_code = |section: object::read::elf::ElfSection64<_>| {
-            section.kind() == SectionKind::Text || section.name().is_ok_and(|name| name.starts_with(".text"))
+    pub(super) fn add_elf(&mut self, bytes: Bytes) -> Option<()> {
+        let file = Elf::parse((*bytes).as_ref()).ok()?;
+        let table = [file.elf_symbol_table(), file.elf_dynamic_symbol_table()].into_iter().find(|it| !it.is_empty())?;
+        let is_code = |index| {
+            let section = file.elf_section_table().section(index);
+            section.is_ok_and(|section| section.sh_flags.get(LittleEndian).contains(elf::SHF_EXECINSTR))
         };
-        for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
-            let Some((section, name)) = symbol.section_index().zip(symbol.name().ok()) else { continue };
-            // Assembly labels have no type; those that start with `$` only mark code from data.
-            let is_label =
-                || symbol.is_global() && !name.starts_with('$') && elf.section_by_index(section).is_ok_and(holds_code);
-            if !name.is_empty()
-                && (symbol.kind() == SymbolKind::Text || symbol.kind() == SymbolKind::Unknown && is_label())
-            {
-                self.add(symbol.address(), symbol.size(), name, symbol.is_local());
-            }
-        }
-    }
-
-    pub(super) fn sort(&mut self) {
-        self.symbols.sort_unstable_by_key(|symbol| (symbol.address, symbol.rank));
-        self.symbols.dedup_by_key(|symbol| symbol.address);
-        self.symbols.shrink_to_fit();
+        let symbols = table.enumerate().filter_map(|(index, symbol)| {
+            let section = table.symbol_section(LittleEndian, symbol, index).ok()??;
+            // Assembly labels have no type; the local ones only mark code from data.
+            let is_label = symbol.st_type() == elf::STT_NOTYPE && !symbol.is_local() && is_code(section);
+            (is_label || matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)).then(|| Symbol {
+                address: symbol.st_value(LittleEndian),
+                size: symbol.st_size(LittleEndian) as u32,
+                name: symbol.st_name(LittleEndian),
+                is_local: symbol.is_local(),
+            })
+        });
+        let (names, _) = file.section_by_index(table.string_section()).ok()?.file_range()?;
+        self.add(symbols.collect(), bytes.clone(), names as usize);
+        Some(())
     }
 
     /// A symbol of unknown size reaches to the next, unless `function_start` shows that another function lies between.
     pub fn find(&self, address: u64, function_start: impl FnOnce() -> Option<u64>) -> Option<&str> {
         const LARGEST_UNSIZED: u64 = 1 << 16;
-        let before = &self.symbols[..self.symbols.partition_point(|symbol| symbol.address <= address)];
-        let holding = before.iter().rev().take(4).find(|symbol| address - symbol.address < symbol.size.into());
-        let symbol = holding.or_else(|| {
-            let last = before.last().filter(|last| last.size == 0 && address - last.address < LARGEST_UNSIZED)?;
-            function_start().is_none_or(|start| start <= last.address).then_some(last)
+        /// Aliases, and labels inside a function, stand between an address and its symbol.
+        const LOOK_BACK: usize = 32;
+        let near = || {
+            self.lists.iter().flat_map(|(symbols, bytes, names)| {
+                let before = &symbols[..symbols.partition_point(|symbol| symbol.address <= address)];
+                before.iter().rev().take(LOOK_BACK).map(move |symbol| (symbol, (**bytes).as_ref().get(*names..)))
+            })
+        };
+        let holding = near().filter(|(symbol, _)| address - symbol.address < symbol.size.into());
+        let start = holding.map(|(symbol, _)| symbol.address).max().or_else(|| {
+            let (last, _) = near().max_by_key(|(symbol, _)| (symbol.address, symbol.size))?;
+            let reaches = last.size == 0 && address - last.address < LARGEST_UNSIZED;
+            (reaches && function_start().is_none_or(|start| start <= last.address)).then_some(last.address)
         })?;
-        self.names[symbol.name as usize..].split('\0').next()
+        let aliases = near().filter(|(symbol, _)| symbol.address == start).filter_map(|(symbol, names)| {
+            let name = CStr::from_bytes_until_nul(names?.get(symbol.name as usize..)?).ok()?.to_str().ok()?;
+            let underscores = name.bytes().take_while(|byte| *byte == b'_').count();
+            (!name.is_empty()).then_some((symbol.size == 0, symbol.is_local, underscores, name.len(), name))
+        });
+        aliases.min().map(|(.., name)| name)
     }
 }
 
@@ -73,16 +85,10 @@ mod tests {
 
     #[test]
     fn the_public_alias_wins_and_gaps_stay_nameless() {
+        let symbols = [(100, 10, 0, false), (100, 10, 7, false), (100, 10, 11, true), (200, 0, 13, false)];
+        let symbols = symbols.map(|(address, size, name, is_local)| Symbol { address, size, name, is_local });
         let mut table = Table::default();
-        for (address, size, name, local) in [
-            (100, 10, "__libc_write", false),
-            (100, 10, "write", false),
-            (100, 10, "w", true),
-            (200, 0, "label", false),
-        ] {
-            table.add(address, size, name, local);
-        }
-        table.sort();
+        table.add(symbols.into(), Arc::new("..__libc_write\0label\0"), 2);
         let found = [99, 109, 110, 250].map(|address| table.find(address, || None));
         assert_eq!(found, [None, Some("write"), None, Some("label")]);
         assert_eq!(table.find(250, || Some(240)), None);

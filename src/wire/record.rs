@@ -92,6 +92,27 @@ pub struct Usage {
     pub peak_memory: u64,
 }
 
+impl Usage {
+    pub fn cpu(self) -> u64 {
+        self.user.saturating_add(self.system)
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            user: self.user.saturating_sub(earlier.user),
+            system: self.system.saturating_sub(earlier.system),
+            ..self
+        }
+    }
+
+    /// Times add up; the peak is that of the larger process.
+    pub fn add(&mut self, other: Self) {
+        self.user = self.user.saturating_add(other.user);
+        self.system = self.system.saturating_add(other.system);
+        self.peak_memory = self.peak_memory.max(other.peak_memory);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     /// First in ring 0. `arguments` are each ended by a zero byte. Of `executable`, only device and inode are sent.
@@ -113,7 +134,7 @@ pub enum Record<'a> {
     /// The samples that follow in this ring are this thread's.
     ThreadBegin(ThreadState),
     ThreadEnd(ThreadState),
-    /// In ring 0, for each thread that an exit or exec is about to end.
+    /// For each thread that an exit or exec is about to end.
     ThreadSeen(ThreadState),
     /// Stands for `count` sampling periods. The stack, innermost first, is `frames` (packed [`Frame`]s)
     /// followed by the outermost `shared` frames of this ring's previous sample.

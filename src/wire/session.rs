@@ -1,5 +1,6 @@
 //! How a process finds the collector, and what it can tell it.
 
+use crate::sys::elf::contains;
 use core::fmt;
 
 pub const SESSION_VARIABLE: &str = "RPROF_SESSION";
@@ -16,7 +17,7 @@ pub fn preload_entries(value: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 }
 
 pub fn is_library(path: &[u8]) -> bool {
-    path.rsplit(|byte| *byte == b'/').next().is_some_and(|name| name.starts_with(LIBRARY_PREFIX.as_bytes()))
+    path.rsplit(|byte| *byte == b'/').next().is_some_and(|name| contains(name, LIBRARY_PREFIX.as_bytes()))
 }
 
 /// False for the container runtimes that pass the environment on to an image where the library's file is not.
@@ -27,7 +28,7 @@ pub fn takes_library(program: &[u8]) -> bool {
 /// The value of [`SESSION_VARIABLE`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Session {
-    /// Names the collector's abstract socket, which any user can list.
+    /// Names the collector's sockets, which any user can list.
     pub socket: u64,
     /// Proves that a sender belongs to the run. Only the environment holds it.
     pub token: u64,
@@ -51,10 +52,11 @@ impl Session {
         (session.tick > 0 && session.period > 0).then_some(session)
     }
 
-    /// The abstract socket's name, without the leading zero byte.
-    pub fn socket_name(&self) -> [u8; 22] {
-        let mut name = *b"rprof-0000000000000000";
-        for (index, letter) in name.iter_mut().skip(6).enumerate() {
+    /// The collector listens at this path, for processes in other network namespaces, and under the same name in
+    /// the abstract namespace, for those that see another `/dev/shm` or none.
+    pub fn socket_name(&self) -> [u8; 31] {
+        let mut name = *b"/dev/shm/rprof-0000000000000000";
+        for (index, letter) in name.iter_mut().rev().take(16).enumerate() {
             *letter = b'a' + (self.socket >> (4 * index) & 15) as u8;
         }
         name

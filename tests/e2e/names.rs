@@ -13,6 +13,7 @@ tests! {
     code_with_no_symbols_is_grouped_by_function,
     a_program_run_through_the_loader_has_its_own_names,
     generated_code_is_named_from_the_perf_map,
+    a_perf_map_that_is_written_at_exit_names_the_samples_too,
     a_stack_that_cannot_be_followed_is_marked_and_counted,
 }
 
@@ -119,6 +120,16 @@ fn generated_code_is_named_from_the_perf_map(scratch: &Scratch) -> Outcome {
     let named = |names: &[String]| names.last().unwrap().contains("scriptWork");
     assert!(stacks.count_if(named) >= 20, "{stacks:?}");
     assert_eq!(stacks.count_if(|names| named(names) && names.contains(&"node::Start".into())), stacks.count_if(named));
+    Ok(())
+}
+
+fn a_perf_map_that_is_written_at_exit_names_the_samples_too(scratch: &Scratch) -> Outcome {
+    let java = "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+    scratch.needs("Java 16 or later", &format!("{java} -version & wait $! && rm /tmp/perf-$!.map"))?;
+    let stacks = profile(scratch, &format!("sh -c 'echo $$ > pid; exec {java} -cp \"$WORKLOADS\" jvm_deflate'"));
+    scratch.ok("rm /tmp/perf-$(cat pid).map");
+    stacks.assert_path(&["JavaMain", "Interpreter", "deflate"]);
+    assert!(scratch.profile("t").functions.iter().any(|function| function.name == "Interpreter"));
     Ok(())
 }
 

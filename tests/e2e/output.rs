@@ -95,7 +95,8 @@ fn report_explains_a_file_that_it_cannot_read(scratch: &Scratch) -> Outcome {
 fn unpacked(scratch: &Scratch, trace: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
     perfetto::read(std::fs::File::open(scratch.path(trace)).unwrap(), |packet| {
-        Ok(prost::encoding::message::encode(1, &packet, &mut bytes))
+        prost::encoding::message::encode(1, &packet, &mut bytes);
+        Ok(())
     })
     .unwrap();
     bytes

@@ -5,6 +5,7 @@ use crate::support::{Outcome, Scratch, assert_has, tests};
 tests! {
     as_process_1_it_reaps_orphans_and_forwards_signals,
     a_container_that_cannot_see_the_library_runs_clean,
+    a_new_network_namespace_is_sampled_from_inside,
     a_container_client_is_called_just_that,
     an_ordinary_user_without_perf_events_gets_a_profile,
     another_user_cannot_reach_the_rings,
@@ -41,6 +42,14 @@ fn a_container_that_cannot_see_the_library_runs_clean(scratch: &Scratch) -> Outc
         &["three_quarters_work", "apptainer exec --bind"],
     );
     scratch.ok("rprof run -o t -- env ./apptainer exec image.sif true");
+    Ok(())
+}
+
+fn a_new_network_namespace_is_sampled_from_inside(scratch: &Scratch) -> Outcome {
+    scratch.needs_namespaces()?;
+    let summary = scratch.ok("no-perf rprof run -o t -- unshare -rn short_threads").err;
+    scratch.stacks("t").assert_path(&["short_thread", "short_thread_work"]);
+    assert_has(&summary, &["3001 threads"]);
     Ok(())
 }
 

@@ -42,6 +42,6 @@ int main(int argc, char **argv)
         expect_exit(child, 0);
     }
     clock_gettime(CLOCK_MONOTONIC, &end);
-    printf("%.0f\n", ((end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec) / total);
+    printf("each_ns=%.0f\n", ((end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec) / total);
     return 0;
 }

@@ -7,8 +7,8 @@ mod space;
 
 pub use ptrace::ptrace_restriction;
 
-use super::files::Files;
-use super::recorder::Feed;
+use super::context::Context;
+use super::recorder::Sample;
 use super::{Waker, procfs};
 use crate::perfetto::proto::loss::Cause;
 use crate::sys::clock::{self, MILLISECOND};
@@ -17,7 +17,6 @@ use perf::{Perf, Record};
 use ptrace::Tracer;
 use rustc_hash::FxHashMap;
 use space::{Mappings, Memory, Unwinder};
-use std::sync::Arc;
 
 /// Something that a thread did. Pids are those of the collector's namespace.
 pub struct Event {
@@ -37,8 +36,7 @@ pub enum What {
     Exit,
     Sample {
         attachment: u32,
-        count: u32,
-        frames: Arc<[u64]>,
+        sample: Sample,
     },
 }
 
@@ -57,12 +55,21 @@ impl Outside {
     }
 
     /// Starts to sample these threads of a process, and with perf events all that they start later.
-    pub(super) fn attach(&mut self, pid: u32, tids: &[u32], waker: &Waker, files: &mut Files) -> Result<()> {
+    pub(super) fn attach(
+        &mut self,
+        pid: u32,
+        tids: &[u32],
+        waker: &Waker,
+        Context { files, feed, .. }: &mut Context,
+    ) -> Result<()> {
         let perf = self.perf.get_or_insert_with(|| Perf::open(self.period, waker));
         let mut outcome = Ok(());
         for &tid in tids {
             if let Err(refusal) = perf.as_mut().map_err(|reason| reason.clone()).and_then(|perf| perf.attach(tid)) {
-                outcome = outcome.and(self.tracer.add(pid, tid).map_err(|denial| anyhow!("{refusal}, and {denial}")));
+                match self.tracer.add(pid, tid) {
+                    Ok(()) => feed.note(format!("some threads were stopped by ptrace for each sample, as {refusal}")),
+                    Err(denial) => outcome = Err(anyhow!("{refusal}, and {denial}")),
+                }
             }
         }
         // After the events are open, so that no mapping falls between the list and their records.
@@ -70,7 +77,7 @@ impl Outside {
         outcome
     }
 
-    pub(super) fn drain(&mut self, files: &mut Files, feed: &mut Feed) -> Vec<Event> {
+    pub(super) fn drain(&mut self, Context { files, feed, .. }: &mut Context) -> Vec<Event> {
         let Some(Ok(perf)) = &mut self.perf else { return Vec::new() };
         let mut events = Vec::new();
         perf.drain(|pid, tid, time, record| {
@@ -93,7 +100,7 @@ impl Outside {
                     let Some(mappings) = self.spaces.get(&pid) else { return };
                     let user = user.as_ref().map(|(registers, stack)| (registers, Memory::copy(registers, stack)));
                     let frames = self.unwinder.get_or_insert_default().unwind(mappings, kernel, user, feed);
-                    What::Sample { attachment, count: 1, frames }
+                    What::Sample { attachment, sample: Sample { time, count: 1, frames } }
                 }
             };
             events.push(Event { pid, tid, time, what });
@@ -143,7 +150,12 @@ impl Outside {
     }
 
     /// Samples a thread that has stopped with this wait status, and lets it go.
-    pub(super) fn has_stopped(&mut self, tid: u32, status: i32, files: &mut Files, feed: &mut Feed) -> Option<Event> {
+    pub(super) fn has_stopped(
+        &mut self,
+        tid: u32,
+        status: i32,
+        Context { files, feed, .. }: &mut Context,
+    ) -> Option<Event> {
         /// With no records to go by, the list of mappings is read again this often.
         const STALE: u64 = 100 * MILLISECOND;
         let (stopped, time) = (self.tracer.stopped(tid, status)?, clock::now());
@@ -161,6 +173,6 @@ impl Outside {
             Some((&stopped.registers, Memory::live(tid))),
             feed,
         );
-        Some(Event { pid, tid, time, what: What::Sample { attachment: 0, count, frames } })
+        Some(Event { pid, tid, time, what: What::Sample { attachment: 0, sample: Sample { time, count, frames } } })
     }
 }

@@ -6,7 +6,7 @@ use crate::preload::arch::call_with_list;
 use crate::preload::environment::{self, LIBRARY};
 use crate::preload::lookup::{self, Strings};
 use crate::preload::memory::Text;
-use crate::preload::{link, process};
+use crate::preload::{link, process, thread};
 use crate::sys::elf::{self, Program};
 use crate::sys::raw;
 use crate::wire::{Message, takes_library};
@@ -57,8 +57,10 @@ unsafe fn launch(target: Target, replaces_us: bool, given: Strings, start: impl 
     // SAFETY: the caller's arguments.
     let (list, program) =
         unsafe { (environment::entries(given), if confined { Some(Program::Foreign) } else { classify(target) }) };
-    if let Some(process) = process::own().filter(|_| replaces_us && program.is_some()) {
-        process.leave(|| None);
+    if let Some(process) = process::own().filter(|_| replaces_us && program.is_some())
+        && let Some(guard) = process.lock.lock()
+    {
+        thread::record_all(process, &guard);
     }
     let program = program.unwrap_or(Program::Dynamic);
     if program != Program::Dynamic && !confined {

@@ -1,0 +1,1 @@
+"""Benchmarks rprof beside its peers. Run it through scripts/bench."""
