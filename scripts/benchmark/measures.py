@@ -1,5 +1,6 @@
 """The measures. Each gives a table, heading first, of medians over its rounds."""
 
+import os
 import re
 import subprocess
 import sys
@@ -60,6 +61,8 @@ def real_programs() -> dict[str, str]:
     """The compiler proper is run directly, since gperftools names the functions of one executable only."""
     compiler = subprocess.check_output(["g++", "-print-prog-name=cc1plus"], text=True).strip()
     subprocess.run(["g++", "-E", PROGRAMS / "heavy.cpp", "-o", "heavy.ii"], check=True)
+    # Open MPI would leave a daemon behind, whose CPU time only a profiler that waits for it is charged.
+    os.environ["OMPI_MCA_ess_singleton_isolated"] = "1"
     melt = Path("/usr/share/lammps/examples/melt/in.melt").read_text()
     for name, steps in (("small", 250), ("large", 6000)):
         Path(f"in.{name}").write_text(re.sub(r"(?m)^run.*", f"run {steps}", melt))

@@ -92,7 +92,7 @@ pub fn run() -> Result<u8> {
 /// Profiles a shell that counts for a moment, with none of the user's options.
 fn try_sampler(options: &[&str]) -> Result<Profile> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["run", "--quiet", "--no-gpu", "--output=/dev/stdout"]).args(options);
+    command.args(["run", "--quiet", "--no-gpu", "--output=/proc/self/fd/1"]).args(options);
     command.args(["--", "/bin/sh", "-c", "i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done"]);
     let others = std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"RPROF_"));
     let output = command.env_clear().envs(others).current_dir("/").stdin(Stdio::null()).output()?;

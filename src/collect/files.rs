@@ -12,7 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 /// So many binaries that no process uses any more stay open, as the next process may.
 const MOST_IDLE: usize = 128;
@@ -27,6 +27,8 @@ pub struct Module {
     pub path: PathBuf,
     /// `None` if the file was gone, or was not the one that was loaded.
     pub binary: Option<Arc<Binary>>,
+    /// What a process has seen in its loaded image, or 0.
+    build_id: Cell<u64>,
     copied: u64,
     last_use: Cell<u64>,
     told: Cell<bool>,
@@ -41,7 +43,9 @@ impl Module {
 
     pub fn introduce(&self, feed: &mut Feed) {
         if !self.told.replace(true) {
-            let (number, path, binary) = (self.number, self.path.clone(), self.binary.clone());
+            // The file may have been replaced between the loader's look at it and the library's.
+            let is_right = |binary: &Arc<Binary>| [0, short_build_id(binary.build_id())].contains(&self.build_id.get());
+            let (number, path, binary) = (self.number, self.path.clone(), self.binary.clone().filter(is_right));
             feed.push(move |recorder| recorder.namer.add_module(number, &path, binary));
         }
     }
@@ -106,11 +110,9 @@ impl Files {
                 fits.then(|| self.add(id, path, file))
             })
         });
-        // The file may have been replaced between the loader's look at it and the library's.
-        let is_right = |module: &Rc<Module>| {
-            build_id == 0 || module.binary.as_deref().is_none_or(|it| it.build_id().is_empty() || same_build(it))
-        };
-        found.filter(is_right).unwrap_or_else(|| self.missing(id, path))
+        let module = found.unwrap_or_else(|| self.missing(id, path));
+        module.build_id.set(if build_id == 0 { module.build_id.get() } else { build_id });
+        module
     }
 
     /// The module behind a mapping that the kernel has reported. `range` is as `/proc/PID/map_files` names it.
@@ -149,10 +151,7 @@ impl Files {
 
     fn add(&mut self, id: FileId, path: &Path, file: File) -> Rc<Module> {
         let path = real_path(&file).unwrap_or(path.to_owned());
-        let is_new = file
-            .metadata()
-            .and_then(|about| about.modified())
-            .is_ok_and(|time| time.elapsed().unwrap_or_default() < JUST_NOW);
+        let is_new = (UNIX_EPOCH + Duration::from_nanos(id.modified)).elapsed().unwrap_or_default() < JUST_NOW;
         let binary = Binary::new(path.clone(), file);
         let wanted = is_new && id.size <= LARGEST_COPY && self.copied + id.size <= MOST_COPIED;
         match wanted.then(|| binary.snapshot().ok()).flatten() {
@@ -175,6 +174,7 @@ impl Files {
             number: self.numbers,
             path,
             binary,
+            build_id: 0.into(),
             copied,
             last_use: self.uses.into(),
             told: false.into(),

@@ -4,7 +4,7 @@
 use super::hooks::{seccomp, signals};
 use super::memory::Reader;
 use super::thread::{self, Slot};
-use super::timer::{Cause, SignalInfo};
+use super::timer::{self, Cause, SignalInfo};
 use super::{arch, environment, lookup, modules};
 use crate::sys::clock;
 use crate::unwind::{self, Cache, Recipe, Registers, Space, Stack};
@@ -34,10 +34,8 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// A random start gives a thread that runs for less than a period its fair chance.
     pub fn reset(&self, seed: u64) {
-        let random = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
-        self.owed.set(environment::session().and_then(|session| random.checked_rem(session.period)).unwrap_or(0));
+        self.owed.set(environment::session().map_or(0, |session| timer::random_part(session.period, seed)));
         self.rest.set(0);
         self.depth.set(0);
     }

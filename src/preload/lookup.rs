@@ -85,7 +85,7 @@ pub fn resolve() {
         let stack_end = (Scope::System, "__libc_stack_end", const { gnu_hash(b"__libc_stack_end") }, &STACK_END);
         for (scope, name, hash, address) in FUNCTIONS.iter().chain([&stack_end]) {
             if address.load(Relaxed) == 0 && if matches!(scope, Scope::Next) { past_us } else { system } {
-                address.store(symbols.find(name, *hash).unwrap_or(0), Relaxed);
+                address.store(symbols.find(name, *hash, !core::ptr::eq(*address, &STACK_END)).unwrap_or(0), Relaxed);
             }
         }
         past_us |= object.is_ours();
@@ -195,7 +195,9 @@ impl Symbols {
         })
     }
 
-    fn find(&self, name: &str, hash: u32) -> Option<usize> {
+    /// The kind matters: older glibcs have variables with the names of the vDSO's functions.
+    fn find(&self, name: &str, hash: u32, is_function: bool) -> Option<usize> {
+        const FUNCTION: u8 = 2;
         const OLD_VERSION: u16 = 0x8000;
         // SAFETY: these are the tables that the loader itself searches in the same way.
         unsafe {
@@ -207,6 +209,7 @@ impl Symbols {
                 let symbol = &*self.table.add(index as usize);
                 if chain | 1 == hash | 1
                     && symbol.st_shndx != 0
+                    && (symbol.st_info & 15 == FUNCTION) == is_function
                     && self.versions.is_none_or(|versions| *versions.add(index as usize) & OLD_VERSION == 0)
                     && CStr::from_ptr(self.strings.add(symbol.st_name as usize)).to_bytes() == name.as_bytes()
                 {

@@ -48,9 +48,10 @@ impl SignalInfo {
 pub struct Timer {
     id: Cell<Option<i32>>,
     running: Cell<bool>,
-    ticks: Cell<u64>,
     /// The mapping that keeps the perf event alive with no descriptor, or 0.
     perf_page: Cell<usize>,
+    /// The event has not fired yet, and has a shorter period than it will.
+    is_first: Cell<bool>,
     system_time: Cell<u64>,
 }
 
@@ -77,9 +78,12 @@ impl Timer {
     }
 
     pub fn resume(&self) {
-        if let Some(session) = environment::session().filter(|_| !self.running.get()) {
-            self.ticks.set(0);
-            self.set(session.tick / PERIODS_PER_TICK);
+        let Some(session) = environment::session().filter(|_| !self.running.get()) else { return };
+        self.set(session.tick / PERIODS_PER_TICK);
+        if session.period < session.tick && self.running.get() {
+            self.system_time.set(system_time().unwrap_or(0));
+            self.is_first.set(true);
+            self.start_perf(1 + random_part(session.period, clock::now()));
         }
     }
 
@@ -101,17 +105,21 @@ impl Timer {
 
     /// The CPU time that a signal stands for. Runs in the handler.
     pub fn elapsed(&self, cause: Cause, tick: u64, period: u64) -> u64 {
-        let Cause::Ticks(ticks) = cause else { return period };
-        if self.perf_page.get() != 0 {
+        let has_event = self.perf_page.get() != 0;
+        match cause {
+            Cause::Perf if has_event && self.is_first.take() && !seccomp::is_confined() => {
+                self.stop_perf();
+                self.start_perf(period);
+                period
+            }
+            Cause::Perf => period,
             // The perf event leaves the kernel out, since its signal would interrupt system calls.
-            let now = system_time().unwrap_or(self.system_time.get());
-            return now.saturating_sub(self.system_time.replace(now));
+            Cause::Ticks(_) if has_event => {
+                let now = system_time().unwrap_or(self.system_time.get());
+                now.saturating_sub(self.system_time.replace(now))
+            }
+            Cause::Ticks(ticks) => ticks * tick,
         }
-        // Only at the second tick: the tick is fair to a shorter thread, which an event might never sample.
-        if self.ticks.replace(self.ticks.get() + 1) == 1 && period < tick && self.running.get() {
-            self.start_perf(period);
-        }
-        ticks * tick
     }
 
     #[cold]
@@ -119,7 +127,6 @@ impl Timer {
         const F_SETSIG: i32 = 10;
         const F_SETOWN_EX: i32 = 15;
         const F_OWNER_TID: u32 = 0;
-        self.system_time.set(system_time()?);
         let event = perf::Attributes::task_clock(period, perf::flag::EXCLUDE_KERNEL).open(0, -1).ok()?;
         let owner = [F_OWNER_TID, raw::gettid()];
         thread::local().perf_mark.set(event.0 + 1);
@@ -133,12 +140,17 @@ impl Timer {
         Some(())
     }
 
-    fn stop_perf(&self) {
+    pub fn stop_perf(&self) {
         if let page @ 1.. = self.perf_page.take() {
             // SAFETY: the mapping is ours, and nothing reads it.
             unsafe { memory::unmap(page, 1) };
         }
     }
+}
+
+/// Starting at a random point of the period gives a thread that runs for less than one its fair chance.
+pub fn random_part(period: u64, seed: u64) -> u64 {
+    (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16).checked_rem(period).unwrap_or(0)
 }
 
 fn system_time() -> Option<u64> {

@@ -148,7 +148,7 @@ impl Binary {
         match self.go_function(address) {
             Some(function) => Recipe::Rule(function.rule(address)),
             // The loader's and musl's entry code has no unwind information.
-            None if self.image().is_some_and(|image| address.wrapping_sub(image.entry) < 64)
+            None if self.image().is_some_and(|image| address.wrapping_sub(image.entry) < 128)
                 && self.unwind_entry(address).and_then(|it| it.function()).is_none() =>
             {
                 Recipe::Rule(Rule::Outermost)

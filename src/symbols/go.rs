@@ -39,8 +39,13 @@ fn string(file: &[u8], at: usize) -> Option<&str> {
 
 impl GoTable {
     pub fn find(elf: &Elf) -> Option<Self> {
-        let section = elf.section_by_name(".gopclntab").or_else(|| elf.section_by_name(".data.rel.ro.gopclntab"))?;
-        let (header, start) = (section.data().ok()?, section.file_range()?.0);
+        elf.section_by_name(".go.buildinfo")?;
+        // A C linker merges the table into other data, where only its header tells it.
+        let sections = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
+        let section = sections.into_iter().find_map(|name| elf.section_by_name(name))?;
+        let is_header = |word: &[u8; 8]| matches!(word, [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8]);
+        let skip = 8 * section.data().ok()?.as_chunks().0.iter().position(is_header)?;
+        let (header, start) = (&section.data().ok()?[skip..], section.file_range()?.0 + skip as u64);
         let flags_at = match number(header, 0)? {
             GO_1_18 => 37,
             GO_1_20 => 41,
@@ -50,8 +55,15 @@ impl GoTable {
         let part =
             |index| word(index).filter(|offset| *offset <= header.len() as u64).map(|offset| (start + offset) as usize);
         // The header's own copy of this address is left to a relocation in some builds, and is gone in the newest.
-        let text =
-            word(2).filter(|text| *text != 0).or_else(|| elf.symbol_by_name("runtime.text").map(|it| it.address()));
+        let relocated = || {
+            let (_, relocation) =
+                elf.dynamic_relocations()?.find(|(at, _)| *at == section.address() + skip as u64 + 24)?;
+            Some(relocation.addend() as u64)
+        };
+        let text = word(2)
+            .filter(|text| *text != 0)
+            .or_else(relocated)
+            .or_else(|| elf.symbol_by_name("runtime.text").map(|it| it.address()));
         let linked_by_go = || elf.section_by_name(".text").filter(|_| elf.section_by_name(".init").is_none());
         Some(Self {
             text: text.or_else(|| Some(linked_by_go()?.address()))?,

@@ -87,6 +87,8 @@ fn assert_fair(scratch: &Scratch, rprof_run: &str, mode: &str) {
 
 fn short_threads_get_their_share(scratch: &Scratch) -> Outcome {
     assert_fair(scratch, "rprof run", "threads");
+    scratch.needs_perf()?;
+    assert_fair(scratch, "rprof run --rate 500", "threads");
     Ok(())
 }
 

@@ -55,7 +55,7 @@ GO = GOCACHE=$(OUT)/.go CGO_ENABLED=$(CGO) go build -buildvcs=false -o $@ $(FLAG
 CGO = 0
 $(OUT)/go_stripped: FLAGS = -ldflags='-s -w'
 $(OUT)/go_dynamic: FLAGS = -buildmode=pie
-$(OUT)/go_cgo: FLAGS = -ldflags=-linkmode=external
+$(OUT)/go_cgo: FLAGS = -buildmode=pie -ldflags='-s -linkmode=external'
 $(OUT)/go_cgo: CGO = 1
 $(OUT)/go_static $(OUT)/go_stripped $(OUT)/go_dynamic $(OUT)/go_cgo: go_static.go
 	$(GO)

@@ -47,6 +47,7 @@ int main(int argc, char **argv)
     }
     sigfillset(&all);
     sigemptyset(&none);
+    sigemptyset(&pending);
     action.sa_mask = all;
     CHECK(sigaction(SIGUSR1, &action, NULL) == 0 && raise(SIGUSR1) == 0 && !is_blocked());
     CHECK(sigaction(SIGUSR1, NULL, &read_back) == 0 && sigismember(&read_back.sa_mask, SIGURG));

@@ -12,6 +12,7 @@ use super::recorder::Sample;
 use super::{Waker, procfs};
 use crate::perfetto::proto::loss::Cause;
 use crate::sys::clock::{self, MILLISECOND};
+use crate::wire::Frame;
 use anyhow::{Result, anyhow};
 use perf::{Perf, Record};
 use ptrace::Tracer;
@@ -161,18 +162,20 @@ impl Outside {
         let (stopped, time) = (self.tracer.stopped(tid, status)?, clock::now());
         let (pid, count) = (stopped.pid, stopped.count);
         let mappings = self.spaces.entry(pid).or_default();
-        if time > mappings.loaded + STALE
-            || !mappings.contains(stopped.registers.pc)
-            || procfs::executable(pid) != mappings.executable
-        {
+        if time > mappings.loaded + STALE || procfs::executable(pid) != mappings.executable {
             mappings.reload(pid, tid, files);
         }
-        let frames = self.unwinder.get_or_insert_default().unwind(
-            mappings,
-            &[],
-            Some((&stopped.registers, Memory::live(tid))),
-            feed,
-        );
+        let unwinder = self.unwinder.get_or_insert_default();
+        let mut unwind =
+            |mappings: &Mappings| unwinder.unwind(mappings, &[], Some((&stopped.registers, Memory::live(tid))), feed);
+        let mut frames = unwind(mappings);
+        // Code that is in no mapping may be in one that is newer than the list.
+        let is_unmapped =
+            |frame: &u64| matches!(Frame::unpack(*frame), Frame::Bare(address) if !mappings.contains(address));
+        if mappings.loaded < time && frames.iter().any(is_unmapped) {
+            mappings.reload(pid, tid, files);
+            frames = unwind(mappings);
+        }
         Some(Event { pid, tid, time, what: What::Sample { attachment: 0, sample: Sample { time, count, frames } } })
     }
 }

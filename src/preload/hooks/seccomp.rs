@@ -47,6 +47,10 @@ unsafe fn prepare(option: c_int, mode: usize, filter: usize) {
         (PR_SET_TSC, mode) if mode == PR_TSC_SIGSEGV as u32 => (false, false),
         _ => return,
     };
+    // A perf event's first period is short, and could not be put right any more.
+    if !harmless && let Some(slot) = thread::local().slot().filter(|_| !is_confined()) {
+        slot.timer.stop_perf();
+    }
     if !can_sample
         && let Some(process) = process::own()
         && let Some(guard) = process.lock.lock()
