@@ -60,7 +60,7 @@ pub fn run() -> Result<u8> {
     let checks = [
         ("Library", library::install().map(|path| path.display().to_string()).into()),
         ("Tick sampler", inside.into()),
-        ("Higher rates", perf(flag::EXCLUDE_KERNEL, "--rate up to 20000, by perf events")),
+        ("Higher rates", perf(flag::EXCLUDE_KERNEL, "--rate up to 10000, by perf events")),
         ("Outside sampler", outside.into()),
         ("Attach", attach),
         ("Kernel frames", kernel_frames(perf(0, "with --outside and attach"))),

@@ -71,7 +71,7 @@ pub struct Recording {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Samples for each second of a thread's CPU time (250 unless the kernel's tick is slower; above it, needs perf events)
-    #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=20_000))]
+    #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=10_000))]
     pub rate: Option<u32>,
     /// Store no command-line arguments; by default only those that look secret are masked
     #[arg(long)]
@@ -82,7 +82,7 @@ pub struct Recording {
     /// When the command ends, wait for all of its children, not just for 2 s
     #[arg(long)]
     pub wait_all: bool,
-    /// Thin a trace with more samples than this evenly, so that the UI can open it; 0 keeps all
+    /// Thin a trace evenly to so many samples (fewer if their stacks are ever new), so that the UI opens it; 0 keeps all
     #[arg(long, value_name = "N", default_value_t = 4_000_000)]
     pub max_samples: u64,
     /// Print no summary; losses are still reported

@@ -115,9 +115,8 @@ fn complete(
     let mut progress = Progress::new("naming functions", recording.quiet);
     let Outcome { trace, ending, farewell } = collector.run(settings, file, |left| progress.show(left));
     progress.bar.finish_and_clear();
-    let Finished { mut profile, samples, late_names, written } = trace;
-    let thin_by =
-        (recording.max_samples > 0).then(|| samples.div_ceil(recording.max_samples) as u32).filter(|by| *by > 1);
+    let Finished { mut profile, load, late_names, written } = trace;
+    let thin_by = (recording.max_samples > 0).then(|| load.div_ceil(recording.max_samples) as u32).filter(|by| *by > 1);
     let edits = Edits { thin_by, late_names };
     if written.is_ok() && !edits.is_empty() && path.is_file() {
         match rewrite(&path, &edits, recording.quiet) {

@@ -13,12 +13,18 @@ pub struct Context {
     pub numbers: Numbers,
     pub totals: Totals,
     pub period: u64,
+    pub has_perf_clock: bool,
     pub keep_arguments: bool,
 }
 
 impl Context {
     pub fn new(settings: &Settings) -> Self {
-        Self { period: settings.period, keep_arguments: settings.keep_arguments, ..Self::default() }
+        Self {
+            period: settings.period,
+            has_perf_clock: settings.period < settings.tick,
+            keep_arguments: settings.keep_arguments,
+            ..Self::default()
+        }
     }
 }
 

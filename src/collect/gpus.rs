@@ -51,6 +51,7 @@ struct Gpu {
 pub struct Gpus {
     running: Vec<Running>,
     gpus: Vec<Gpu>,
+    attended: u64,
 }
 
 fn counter(metric: Metric, is_apu: bool) -> Counter {
@@ -87,7 +88,10 @@ impl Gpus {
     }
 
     pub fn receive(&mut self, waker: &Waker, tree: &mut Tree) {
+        // If the whole job has been suspended, its pollers have been too.
+        let was_away = clock::now() > std::mem::replace(&mut self.attended, clock::now()) + SECOND;
         for mut running in std::mem::take(&mut self.running) {
+            running.heard = if was_away { self.attended } else { running.heard };
             let open = self.take_reports(&mut running, tree);
             let patience = if running.places.is_some() { 3 * SECOND + 3 * running.pace } else { START_PATIENCE };
             if open && clock::now() < running.heard + patience {

@@ -119,6 +119,11 @@ impl Inside {
         (1..self.cursors.len()).fold(0, |sum, index| sum.saturating_add(Self::ring(&self.memory, index).tally(tally)))
     }
 
+    pub fn relieve(&self, tid: u32) {
+        let index = self.cursors.iter().position(|cursor| cursor.tid == Some(tid));
+        index.inspect(|index| Self::ring(&self.memory, *index).relieve(tid));
+    }
+
     /// Drains ring 0, and tells whether its positions made sense.
     fn take_modules(&mut self, files: &mut Files) -> bool {
         let old = self.held.len();

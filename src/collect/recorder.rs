@@ -34,7 +34,8 @@ pub struct Sample {
 /// What the recorder leaves, besides the file.
 pub struct Finished {
     pub profile: Builder,
-    pub samples: u64,
+    /// See [`Writer::load`].
+    pub load: u64,
     pub late_names: FxHashMap<FrameId, String>,
     pub written: std::io::Result<()>,
 }
@@ -153,9 +154,9 @@ impl Feed {
                 Ok(result) => return result,
                 Err(mpsc::RecvTimeoutError::Timeout) => progress(self.backlog.load(Relaxed) as u64),
                 Err(_) => {
-                    let ((profile, samples, late_names), error) =
+                    let ((profile, load, late_names), error) =
                         (Default::default(), std::io::Error::other("rprof's recorder thread failed"));
-                    return Finished { profile, samples, late_names, written: Err(error) };
+                    return Finished { profile, load, late_names, written: Err(error) };
                 }
             }
         }
@@ -188,11 +189,11 @@ impl Recorder {
                     }
                 }
                 Post::End(time, end) => {
-                    let (collector_cpu, samples) = (procfs::cpu_time(0).unwrap_or(0), self.writer.samples);
+                    let (collector_cpu, load) = (procfs::cpu_time(0).unwrap_or(0), self.writer.load());
                     let (profile, written) =
                         self.writer.finish(time, End { collector_cpu, collector_peak_memory, ..*end });
                     let late_names = std::mem::take(&mut self.namer.late_names);
-                    let _ = done.send(Finished { profile, samples, late_names, written });
+                    let _ = done.send(Finished { profile, load, late_names, written });
                     // Freeing a large program's debug information piece by piece would only delay the exit.
                     return std::mem::forget(self.namer);
                 }

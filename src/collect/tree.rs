@@ -165,7 +165,7 @@ impl Tree {
         process.image.judged |= tids.is_none();
         let all = || Some(procfs::threads(pid)).filter(|tids| !tids.is_empty()).unwrap_or(vec![pid]).into_iter();
         let tids = tids.unwrap_or_else(|| all().filter(|tid| process.cover(*tid, &mut self.context)).collect());
-        self.outside.attach(pid, &tids, waker, &mut self.context)
+        self.outside.attach(pid, &tids, waker, &mut self.context).inspect(|()| process.relieve(&tids))
     }
 
     /// Likewise, but a refusal only becomes a note.

@@ -39,6 +39,8 @@ pub struct Stacks {
     callstacks: FxHashMap<Box<[FrameId]>, u64>,
     callstack_count: u64,
     window: usize,
+    /// What all callstacks cost the UI, in samples' worth of memory.
+    pub(super) load: u64,
 }
 
 impl Stacks {
@@ -104,6 +106,8 @@ impl Stacks {
         self.callstacks.get(frames).copied().unwrap_or_else(|| {
             self.callstack_count += 1;
             self.window += frames.len() + 16;
+            // The frames of very deep stacks are recursion, which they mostly share.
+            self.load += (frames.len().min(128) + frames.len() / 32) as u64 / 3;
             self.callstacks.insert(frames.into(), self.callstack_count);
             let frame_ids = frames.iter().map(|frame| frame.0.into()).collect();
             self.fresh.callstacks.push(Callstack { iid: self.callstack_count, frame_ids });

@@ -50,7 +50,7 @@ pub struct Writer<O> {
     /// The latest time so far. Of a thread's names, the one with the last time stays.
     latest: u64,
     unwritten: u64,
-    pub samples: u64,
+    samples: u64,
 }
 
 impl<O: Observer> Output<O> {
@@ -261,6 +261,11 @@ impl<O: Observer> Writer<O> {
         let unwritten = std::mem::take(&mut self.unwritten);
         self.lose(Cause::WriteFailed, unwritten);
         self.out.file.flush();
+    }
+
+    /// How heavy the samples are for the UI: their number, and more for each new stack.
+    pub fn load(&self) -> u64 {
+        self.samples + self.stacks.load
     }
 
     pub fn finish(mut self, time: u64, end: proto::End) -> (O, std::io::Result<()>) {

@@ -11,7 +11,7 @@ use crate::unwind::{self, Cache, Recipe, Registers, Space, Stack};
 use crate::wire::{Frame, Record, Tally};
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 static CACHE: Cache<4096> = Cache::new();
 
@@ -86,6 +86,10 @@ fn sample(Interruption { slot, cause, context }: &mut Interruption) -> Option<()
     let (time, session, sampler) = (now(), environment::session()?, &slot.sampler);
     let elapsed = slot.timer.elapsed(*cause, session.tick, session.period);
     signals::settle_mask(context);
+    if slot.ring.is_relieved(slot.tid.load(Relaxed)) && !seccomp::is_confined() {
+        slot.timer.delete();
+        return None;
+    }
     let owed = sampler.owed.get() + elapsed;
     sampler.owed.set(owed.checked_rem(session.period)?);
     sampler.rest.set(sampler.rest.get().saturating_sub(elapsed));

@@ -52,7 +52,7 @@ pub struct Slot {
     pub timer: Timer,
     pub sampler: Sampler,
     /// The running thread, or 0.
-    tid: AtomicU32,
+    pub tid: AtomicU32,
     /// For a thread about to start: what it runs, its stack size and its creator's believed mask.
     pub handover: Cell<(Start, usize, u64)>,
     was_filling: Cell<bool>,

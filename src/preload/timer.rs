@@ -53,6 +53,8 @@ pub struct Timer {
     /// The event has not fired yet, and has a shorter period than it will.
     is_first: Cell<bool>,
     system_time: Cell<u64>,
+    /// With an event: the thread's clock, as far as samples stand for it.
+    covered: Cell<u64>,
 }
 
 impl Timer {
@@ -82,6 +84,7 @@ impl Timer {
         self.set(session.tick / PERIODS_PER_TICK);
         if session.period < session.tick && self.running.get() {
             self.system_time.set(system_time().unwrap_or(0));
+            self.covered.set(clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0));
             self.is_first.set(true);
             self.start_perf(1 + random_part(session.period, clock::now()));
         }
@@ -106,20 +109,25 @@ impl Timer {
     /// The CPU time that a signal stands for. Runs in the handler.
     pub fn elapsed(&self, cause: Cause, tick: u64, period: u64) -> u64 {
         let has_event = self.perf_page.get() != 0;
-        match cause {
-            Cause::Perf if has_event && self.is_first.take() && !seccomp::is_confined() => {
-                self.stop_perf();
-                self.start_perf(period);
-                period
-            }
+        let elapsed = match cause {
             Cause::Perf => period,
-            // The perf event leaves the kernel out, since its signal would interrupt system calls.
-            Cause::Ticks(_) if has_event => {
-                let now = system_time().unwrap_or(self.system_time.get());
-                now.saturating_sub(self.system_time.replace(now))
-            }
+            Cause::Ticks(_) if has_event => self.missed_in_kernel().unwrap_or(0),
             Cause::Ticks(ticks) => ticks * tick,
+        };
+        if matches!(cause, Cause::Perf) && has_event && self.is_first.take() && !seccomp::is_confined() {
+            self.stop_perf();
+            self.start_perf(period);
         }
+        self.covered.set(self.covered.get().wrapping_add(elapsed));
+        elapsed
+    }
+
+    /// The perf event leaves the kernel out, since its signal would interrupt system calls. A tick that fell there
+    /// stands for what the event has missed, which does not include the time taken to deliver its own samples.
+    fn missed_in_kernel(&self) -> Option<u64> {
+        let now = system_time()?;
+        let ticks = now.checked_sub(self.system_time.replace(now)).filter(|ticks| *ticks > 0)?;
+        Some(ticks.min(clock::read(Cpu::Exact.of_thread(0))?.saturating_sub(self.covered.get())))
     }
 
     #[cold]

@@ -17,6 +17,8 @@ pub const MAX_RINGS: usize = 8192;
 const HEAD: usize = 0;
 const BASE: usize = 1;
 const TAIL: usize = 8;
+/// The tid of a thread that the collector now samples from outside.
+const RELIEVED: usize = 9;
 const CONTROL_WORDS: usize = 16;
 
 /// Running totals that the writer keeps beside the records, where they cannot be dropped.
@@ -55,6 +57,15 @@ impl<'a> Ring<'a> {
         if let Some(word) = self.control.get(tally as usize) {
             word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
         }
+    }
+
+    /// For the reader: tells this thread to stop its timers, as its samples are no longer wanted.
+    pub fn relieve(&self, tid: u32) {
+        self.control[RELIEVED].store(tid.into(), Relaxed);
+    }
+
+    pub fn is_relieved(&self, tid: u32) -> bool {
+        self.control[RELIEVED].load(Relaxed) == u64::from(tid)
     }
 
     /// How many bytes wait to be read.

@@ -31,7 +31,7 @@ fn a_wrong_option_gives_one_line_that_names_its_source(scratch: &Scratch) -> Out
     let file = |text: &str| format!("printf '{text}' > rprof.toml; rprof run");
     for (command, parts) in [
         ("rprof run --rat 5".into(), &["--rat", "--rate"][..]),
-        ("rprof run --rate 0".into(), &["--rate", "1..=20000"]),
+        ("rprof run --rate 0".into(), &["--rate", "1..=10000"]),
         ("RPROF_RATE=fast rprof run".into(), &["RPROF_RATE", "fast"]),
         (file("\\nrat = 5"), &["rprof.toml: line 2", "did you mean 'rate'"]),
         (file("rate = -1"), &["rprof.toml: line 1", "-1"]),

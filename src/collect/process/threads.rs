@@ -230,6 +230,8 @@ impl Process {
         let unsampled = match thread.sampler {
             Sampler::Nobody if still_loading => state.cpu >= LONGEST_LOAD,
             Sampler::Nobody => used >= WORTH_SAMPLING,
+            // Above the tick it has a perf clock already, and only a lack of samples can be mended.
+            Sampler::Inside if context.has_perf_clock && 4 * thread.samples * context.period > used => false,
             Sampler::Inside => !agrees(thread.samples, used, context.period),
             Sampler::Outside(_) => false,
         };
@@ -242,6 +244,14 @@ impl Process {
             self.thread(state.tid, context).sampler = Sampler::Outside(None);
             tid
         })
+    }
+
+    /// The outside sampler has these threads now, so their own timers would only cost them.
+    pub fn relieve(&mut self, tids: &[u32]) {
+        for tid in tids {
+            let key = self.key(*tid);
+            self.image.inside.iter().for_each(|inside| inside.relieve(key));
+        }
     }
 
     /// Ends the threads that nothing else will tell the end of. By the second audit, their last samples have come.
