@@ -64,7 +64,7 @@ def real_programs() -> dict[str, str]:
     # Open MPI would leave a daemon behind, whose CPU time only a profiler that waits for it is charged.
     os.environ["OMPI_MCA_ess_singleton_isolated"] = "1"
     melt = Path("/usr/share/lammps/examples/melt/in.melt").read_text()
-    for name, steps in (("small", 250), ("large", 6000)):
+    for name, steps in (("small", 250), ("large", 4000)):
         Path(f"in.{name}").write_text(re.sub(r"(?m)^run.*", f"run {steps}", melt))
     return {
         "g++ -O2": f"{compiler} -quiet -O2 -fpreprocessed heavy.ii -o /dev/null",
