@@ -36,7 +36,8 @@ def beside_peers(peers: Peers, command: str, rate: int, rounds: int) -> dict[str
 
 def start(peers: Peers, rounds: int) -> Table:
     runs = beside_peers(peers, "/bin/true", 250, rounds)
-    return [["Profiler", "Wall time for `true`"]] + [[n, spread([r.wall for r in runs[n]], 1e3, "ms", 1)] for n in peers]
+    rows = [[name, spread([result.wall for result in runs[name]], 1e3, "ms", 1)] for name in peers]
+    return [["Profiler", "Wall time for `true`"], *rows]
 
 
 def slowdown(peers: Peers, rounds: int) -> Table:
