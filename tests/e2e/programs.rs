@@ -32,7 +32,9 @@ fn check(scratch: &Scratch, wrapper: &str, [name, expected, functions, ancestor]
         (Some(code), _) => code.to_string(),
         (_, signal) => nix::sys::signal::Signal::try_from(signal.unwrap()).unwrap().to_string(),
     };
-    assert_eq!((&*status, finished.out, &*finished.err), (expected, format!("{name} ok\n"), ""));
+    // With other tests on the same cores, a thread may really fall in step with the tick, and rprof says so.
+    let complaint = finished.err.lines().find(|line| !line.contains("disagree with the threads' clocks"));
+    assert_eq!((&*status, finished.out, complaint), (expected, format!("{name} ok\n"), None));
     let stacks = scratch.stacks("t");
     for function in functions.split(',') {
         stacks.assert_path(&[ancestor, function][usize::from(ancestor == "-")..]);

@@ -9,8 +9,8 @@
 NAMED static void allocating_work(void)
 {
     for (int64_t end = thread_cpu_us() + 150000; thread_cpu_us() < end;) {
-        for (int size = 1; size < 4000; size++) {
-            void *block = malloc(size * 7);
+        for (int count = 0; count < 200000; count++) {
+            void *block = malloc(1 + count % 4000 * 7);
             KEEP_BUFFER(block);
             free(block);
         }

@@ -16,9 +16,11 @@ NAMED static void thrower() { throw std::runtime_error("expected"); }
 NAMED static void throwing_work()
 {
     for (int64_t end = thread_cpu_us() + 200000; thread_cpu_us() < end;) {
-        try {
-            thrower();
-        } catch (const std::runtime_error &) {
+        for (int count = 0; count < 20000; count++) {
+            try {
+                thrower();
+            } catch (const std::runtime_error &) {
+            }
         }
     }
 }
