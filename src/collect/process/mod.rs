@@ -75,6 +75,9 @@ pub struct Process {
     /// When, and with what status if the library saw it.
     pub exit: Option<(u64, Option<u32>)>,
     pub usage: Usage,
+    /// When `usage` was read, and the CPU time that samples have shown since.
+    usage_read: u64,
+    sampled_since: u64,
     /// What it had used before rprof attached.
     pub baseline: Usage,
     pub counters: Counters,
@@ -132,6 +135,7 @@ impl Process {
     pub fn update_usage(&mut self, usage: Usage) {
         let later = if usage.cpu() >= self.usage.cpu() { usage } else { self.usage };
         self.usage = Usage { peak_memory: usage.peak_memory.max(self.usage.peak_memory), ..later };
+        (self.usage_read, self.sampled_since) = (clock::now(), 0);
     }
 
     /// Readies the recorder for a sample with these frames.
@@ -206,6 +210,8 @@ impl Process {
         let (time, status, number) = (self.end_time(), self.exit.and_then(|(_, status)| status), self.number);
         let image = self.retire_image(Image::default(), context);
         self.show_command(image, time, status, context);
+        // Of a process that another has reaped, with no library in it, only samples tell the last moments.
+        self.usage.user = self.usage.user.saturating_add(self.sampled_since);
         self.counters.finish(number, time, self.usage, &mut context.feed);
         context.totals.usage.add(self.usage.since(self.baseline));
         context.feed.push(move |recorder| recorder.end_process(number));

@@ -110,6 +110,7 @@ impl Process {
 
     fn sample(&mut self, key: u32, sample: Sample, context: &mut Context) {
         self.prepare_for(&sample.frames, context);
+        self.sampled_since += sample.time.saturating_sub(self.usage_read).min(u64::from(sample.count) * context.period);
         let Some(thread) = self.threads.get_mut(&key) else { return };
         thread.samples += u64::from(sample.count);
         if thread.number.is_none() {
