@@ -4,7 +4,7 @@ use super::counters::{BYTES_A_SECOND, PERCENT, SHORTEST_WINDOW, rate};
 use super::procfs;
 use super::recorder::{Feed, Point};
 use crate::perfetto::{Counter, Group, Unit};
-use crate::sys::clock;
+use crate::sys::{clock, entries};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -62,10 +62,6 @@ pub struct Node {
     pub energy: Option<f64>,
 }
 
-fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 /// The `cpu.stat` of the nearest cgroup with a quota, in either version of the hierarchy.
 fn quota_file(root: &Path, pid: u32) -> Option<PathBuf> {
     procfs::text(root.join(format!("proc/{pid}/cgroup")))?.lines().find_map(|line| {
@@ -89,7 +85,7 @@ impl Node {
     pub fn open(root: &Path, pid: u32, now: u64) -> Self {
         /// A mean over this many cores is close enough, and a large node has hundreds.
         const MOST_CORES: usize = 32;
-        let policies: Vec<_> = entries(root.join("sys/devices/system/cpu/cpufreq")).collect();
+        let policies = entries(root.join("sys/devices/system/cpu/cpufreq"));
         let package = |zone: PathBuf| {
             // The same package is also listed under `intel-rapl-mmio`.
             let is_package = zone.file_name()?.to_str()?.starts_with("intel-rapl:")
@@ -106,7 +102,7 @@ impl Node {
             network: Polled::open(root.join("proc/net/dev")),
             frequencies: spread.filter_map(|policy| Polled::open(policy.join("scaling_cur_freq"))).collect(),
             quota: quota_file(root, pid).and_then(Polled::open),
-            packages: entries(root.join("sys/class/powercap")).filter_map(package).collect(),
+            packages: entries(root.join("sys/class/powercap")).into_iter().filter_map(package).collect(),
             last: Totals::default(),
             throttled: 0,
             energy: None,

@@ -2,6 +2,7 @@
 
 use super::gpu_metrics::Layout;
 use super::{Backend, Card, Client, Metric, Metrics, Source, fill};
+use crate::sys::entries;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -27,12 +28,6 @@ fn text(path: impl AsRef<Path>) -> Option<String> {
 
 fn number(path: impl AsRef<Path>) -> Option<u64> {
     text(path)?.parse().ok()
-}
-
-fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }
 
 /// The address of a card, from its domain and a bus and device word whose function bits may number a partition.

@@ -1,7 +1,7 @@
 //! Interns names, frames and callstacks, so that the trace holds each once.
 
 use super::proto::{Callstack, Frame, InternedData, InternedString, Mapping};
-use crate::symbols::Location;
+use crate::symbols::{Location, build_id_text};
 use rustc_hash::FxHashMap;
 
 /// Callstacks are forgotten once they hold this many frames, so memory stays flat; they are then interned anew.
@@ -50,7 +50,7 @@ impl Stacks {
             let parts = path.split('/').filter(|part| !part.is_empty());
             let path_string_ids =
                 parts.map(|part| self.path_parts.intern(part, &mut self.fresh.mapping_paths)).collect();
-            let hex: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let hex = build_id_text(build_id);
             let build_id = (!hex.is_empty()).then(|| self.build_ids.intern(&hex, &mut self.fresh.build_ids));
             self.fresh.mappings.push(Mapping { iid: next, build_id, path_string_ids });
             next

@@ -1,7 +1,7 @@
 //! Finds a binary's symbols and DWARF: in itself, or by its build id, debug link or mini debug info.
 
 use super::binary::{self, Binary, Elf};
-use super::{Location, Table, is_c_library, names};
+use super::{Location, Table, build_id_text, is_c_library, names};
 use addr2line::Loader;
 use object::{Object, ObjectSection};
 use std::ffi::OsStr;
@@ -96,7 +96,7 @@ fn load_dwarf(elf: &Elf, path: &Path, home: &Path) -> Option<Loader> {
 }
 
 fn by_build_id(id: &[u8]) -> Option<PathBuf> {
-    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = build_id_text(id);
     let (first, rest) = hex.split_at_checked(2)?;
     let packaged = Path::new(DEBUG_ROOT).join(format!(".build-id/{first}/{rest}.debug"));
     let downloads = std::env::var_os("DEBUGINFOD_CACHE_PATH").map(PathBuf::from);

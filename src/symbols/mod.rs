@@ -31,6 +31,11 @@ impl From<String> for Location {
     }
 }
 
+/// A build id as tools and file names spell it.
+pub fn build_id_text(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Whether a file name is that of glibc, its loader or its maths.
 pub fn is_c_library(name: &str) -> bool {
     let stem = name.split(['.', '-']).next();

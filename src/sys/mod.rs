@@ -14,3 +14,12 @@ pub fn cache_folder() -> Option<std::path::PathBuf> {
     let chosen = std::env::var_os("XDG_CACHE_HOME").map(std::path::PathBuf::from).filter(|path| path.is_absolute());
     chosen.or_else(|| Some(std::env::home_dir()?.join(".cache")))
 }
+
+/// The paths in a folder, sorted; none if it cannot be read.
+#[cfg(feature = "cli")]
+pub fn entries(folder: impl AsRef<std::path::Path>) -> Vec<std::path::PathBuf> {
+    let mut paths: Vec<_> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}

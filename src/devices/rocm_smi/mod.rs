@@ -4,7 +4,7 @@ mod ffi;
 
 use super::gpu_metrics::Layout;
 use super::{Backend, Card, Metric, Metrics, Source, amdgpu, fill};
-use crate::sys::elf::field;
+use crate::sys::{elf::field, entries};
 use anyhow::{Context, Result};
 use ffi::Library;
 use std::path::PathBuf;
@@ -20,13 +20,9 @@ pub struct RocmSmi {
 fn candidates() -> impl Iterator<Item = PathBuf> {
     let chosen = |variable| std::env::var_os(variable).map(|root| PathBuf::from(root).join("lib"));
     let versioned = |folder: &str, start: &'static str| {
-        let found = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        let mut found: Vec<_> = found
-            .filter(|it| it.file_name().to_string_lossy().starts_with(start))
-            .map(|it| it.path().join("lib"))
-            .collect();
-        found.sort();
-        found.into_iter().rev()
+        let matches =
+            move |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
+        entries(PathBuf::from(folder)).into_iter().rev().filter(matches).map(|path| path.join("lib"))
     };
     let fixed = [
         chosen("ROCM_PATH"),
