@@ -84,4 +84,7 @@ $(OUT)/odd_path: odd_path.c burn.h
 	$(CC) $(CFLAGS) $< -o "$(OUT)/odd dir:1/odd path"
 	ln -sf "odd dir:1/odd path" $@
 
+# The programs of one feature, which need more than the rules above.
+include $(wildcard */rules.mk)
+
 .DELETE_ON_ERROR:
