@@ -16,7 +16,7 @@ const FILE_NAME: &str = "rprof.toml";
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// By command (`None`: all that have the option) and option.
-type Values = BTreeMap<(Option<String>, String), String>;
+type Values = BTreeMap<(Option<String>, String), Vec<String>>;
 
 pub fn parse(arguments: Vec<OsString>) -> Result<Options> {
     let declared = each_option(Options::command(), |_, option| match option.get_action() {
@@ -32,7 +32,7 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Options> {
         let key = |command: Option<&str>| values.as_ref().ok()?.get(&(command.map(str::to_owned), long.clone()));
         // A program that starts its own collector is being run too.
         if let Some(value) = key(Some(if command == "collect" { "run" } else { command })).or(key(None)) {
-            option = option.default_value(value.clone());
+            option = option.default_values(value.clone());
         }
         let variable = format!("RPROF_{}", long.to_uppercase().replace('-', "_"));
         match std::env::var_os(&variable)
@@ -82,6 +82,9 @@ fn one_line(error: &clap::Error) -> String {
 fn check(option: &Arg, value: &OsStr) -> Result<()> {
     let lone = Arg::new("value")
         .value_name(option.get_long().unwrap_or_default().to_owned())
+        .value_delimiter(option.get_value_delimiter())
+        .action(ArgAction::Append)
+        .ignore_case(option.is_ignore_case_set())
         .value_parser(option.get_value_parser().clone());
     let parsed = Command::new("").arg(lone).try_get_matches_from(["".as_ref(), "--".as_ref(), value]);
     parsed.map(drop).map_err(|error| anyhow!(one_line(&error).replace("'[", "'").replace("]'", "'")))
@@ -122,14 +125,22 @@ fn read_file(path: &Path, declared: &Command) -> Result<Values> {
         let Some(option) = options().find(|option| option.get_long() == Some(&name)) else {
             bail!("unknown option '{key}'{}", suggestion(&name, options().filter_map(Arg::get_long)));
         };
-        let value = match value {
-            DeValue::String(text) => text.to_string(),
-            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())?.to_string(),
-            DeValue::Float(number) => number.as_str().parse::<f64>()?.to_string(),
-            DeValue::Boolean(truth) => truth.to_string(),
-            other => bail!("'{key}' takes one value, not a {}", other.type_str()),
+        let text = |value: &DeValue| {
+            Ok(match value {
+                DeValue::String(text) => text.to_string(),
+                DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())?.to_string(),
+                DeValue::Float(number) => number.as_str().parse::<f64>()?.to_string(),
+                DeValue::Boolean(truth) => truth.to_string(),
+                other => bail!("'{key}' takes one value, not a {}", other.type_str()),
+            })
         };
-        check(option, value.as_ref())?;
+        let value = match value {
+            DeValue::Array(items) if matches!(option.get_action(), ArgAction::Append) => {
+                items.iter().map(|item| text(item.get_ref())).collect::<Result<Vec<_>>>()?
+            }
+            single => vec![text(single)?],
+        };
+        value.iter().try_for_each(|item| check(option, item.as_ref()))?;
         ensure!(
             values.insert((section.map(|it| it.get_name().to_owned()), name), value).is_none(),
             "'{key}' is set twice"

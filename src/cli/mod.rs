@@ -5,12 +5,12 @@ mod doctor;
 mod open;
 mod options;
 mod record;
+mod report;
 
 use crate::collect::launch::NotStarted;
-use crate::collect::library;
+use crate::collect::{control, library};
 use crate::devices::poller;
-use crate::profile::Profile;
-use crate::report::{self, Layout, text};
+use crate::report::text;
 use anyhow::Result;
 use options::Action;
 use std::ffi::OsString;
@@ -51,11 +51,9 @@ fn perform(action: Action) -> Result<u8> {
         Action::Doctor => return doctor::run(),
         Action::Attach(attach) => record::attach(attach)?,
         Action::Collect { pid, recording } => record::adopt(pid, recording)?,
-        Action::Report { trace, top } => {
-            let summary =
-                report::summary(&Profile::read(&trace)?, &trace, &Layout { width: width(std::io::stdout()), top });
-            std::io::stdout().write_all(summary.as_bytes())?;
-        }
+        Action::Start { pid } => control::request(pid, false)?,
+        Action::Stop { pid } => control::request(pid, true)?,
+        Action::Report(options) => report::run(options)?,
         Action::Open(open) => open::run(&open)?,
         Action::Library => writeln!(std::io::stdout(), "{}", library::install_standalone()?.display())?,
         Action::PollGpus { backend } => poller::serve(backend)?,

@@ -1,10 +1,11 @@
 //! Every option, declared once. [`super::config`] makes each a variable and a key of `rprof.toml` as well.
 
 use crate::devices::{Backend, poller};
-use clap::{Args, Parser, Subcommand, value_parser};
+use crate::report::View;
+use crate::wire::Source;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
 /// A system profiler for Linux: CPU stacks, CPU and GPU counters, one Perfetto trace, no set-up.
 #[derive(Parser)]
@@ -36,15 +37,21 @@ pub enum Action {
     Run(Run),
     /// Profile a running process from outside, until it ends or you press Ctrl-C
     Attach(Attach),
-    /// Print the summary of a trace
-    #[command(after_help = "Example:\n  rprof report app.pftrace --top 30")]
-    Report {
-        /// A trace that rprof wrote
-        trace: PathBuf,
-        /// How many functions to list
-        #[arg(long, value_name = "N", default_value_t = TOP)]
-        top: usize,
+    /// Resume the capture of a run, or begin that of one started with --start-paused
+    #[command(
+        after_help = "Example:\n  rprof run --start-paused -- ./server &\n  rprof start $!; ./load-test; rprof stop $!"
+    )]
+    Start {
+        /// rprof's process, or any that it profiles
+        pid: u32,
     },
+    /// Pause the capture of a run; the trace can then be read, and the program goes on
+    Stop {
+        /// rprof's process, or any that it profiles
+        pid: u32,
+    },
+    /// Print the summary of a trace, or one of its tables
+    Report(Report),
     /// Show a trace in the Perfetto UI
     Open(Open),
     /// Say what works on this machine, and how to mend what does not
@@ -73,6 +80,12 @@ pub struct Recording {
     /// Samples for each second of a thread's CPU time (250 unless the kernel's tick is slower; above it, needs perf events)
     #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=10_000))]
     pub rate: Option<u32>,
+    /// Record these too
+    #[arg(long, value_name = "SOURCE,…", value_delimiter = ',', ignore_case = true)]
+    pub trace: Vec<Source>,
+    /// Leave these out; it takes the same names
+    #[arg(long, value_name = "SOURCE,…", value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
+    pub no_trace: Vec<Source>,
     /// Store no command-line arguments; by default only those that look secret are masked
     #[arg(long)]
     pub no_args: bool,
@@ -88,6 +101,58 @@ pub struct Recording {
     /// Print no summary; losses are still reported
     #[arg(short, long)]
     pub quiet: bool,
+    #[command(flatten)]
+    pub windows: Windows,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Capture windows")]
+pub struct Windows {
+    /// Capture nothing for this long, as in 500ms, 10s or 2min
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    pub delay: Option<u64>,
+    /// Stop once so much has been captured; the program goes on
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    pub duration: Option<u64>,
+    /// Capture nothing until rprof start, or until the program resumes the capture
+    #[arg(long)]
+    pub start_paused: bool,
+    /// Capture a process only while one of its threads is in a region, or patched function, of this name
+    #[arg(long, value_name = "NAME")]
+    pub only_region: Option<String>,
+    /// Keep only so much of the end of the run, as a flight recorder does
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    pub last: Option<u64>,
+}
+
+fn nanoseconds(text: &str) -> Result<u64, humantime::DurationError> {
+    Ok(humantime::parse_duration(text)?.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  rprof report app.pftrace --top 30
+  rprof report app.pftrace --by region --format csv > regions.csv")]
+pub struct Report {
+    /// A trace that rprof wrote
+    pub trace: PathBuf,
+    /// The table to print, in place of the summary
+    #[arg(long, value_name = "WHAT", ignore_case = true)]
+    pub by: Option<View>,
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub format: Format,
+    /// How many rows to list [default: 10 in the summary, 40 in a table, all in CSV]
+    #[arg(long, value_name = "N")]
+    pub top: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// Fits the terminal
+    Text,
+    /// Exact numbers, with times in nanoseconds
+    Csv,
 }
 
 #[derive(Args)]
@@ -100,14 +165,14 @@ Examples:
 
 The exit status is the command's; 125 if rprof fails, 126 if the command cannot be run, 127 if it is not found.")]
 pub struct Run {
-    #[command(flatten)]
-    pub recording: Recording,
     /// Put nothing into the program: sample it from outside, with kernel frames where those are allowed
     #[arg(long)]
     pub outside: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub recording: Recording,
 }
 
 #[derive(Args)]
@@ -116,9 +181,6 @@ pub struct Attach {
     /// The process; its children are profiled too
     #[arg(value_parser = value_parser!(u32).range(1..1 << 22))]
     pub pid: u32,
-    /// Stop after this long, as in 10s or 2min
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    pub duration: Option<Duration>,
     #[command(flatten)]
     pub recording: Recording,
 }

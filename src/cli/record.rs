@@ -1,23 +1,33 @@
 //! The commands that make a trace: `run`, `attach`, and the collector that `rprof library` starts.
 
-use super::options::{Attach, Recording, Run, TOP};
+use super::options::{Attach, Recording, Run, TOP, Windows};
 use super::{say, width};
 use crate::collect::destination::Destination;
 use crate::collect::relay::{Inherited, Witness};
 use crate::collect::{self, Collector, Finished, Listener, Outcome, Settings, Subject, launch, library};
-use crate::perfetto::{Edits, TraceFile};
+use crate::perfetto::Edits;
 use crate::profile::Builder;
 use crate::report::{self, Layout, text};
 use crate::sys::elf::Program;
-use anyhow::{Context, Result};
+use crate::wire::Source;
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+const NEEDS_LIBRARY: &str = "--only-region needs rprof's library in the program; use rprof run, without --outside";
+
 fn settings(recording: &Recording) -> Settings {
-    Settings::new(recording.rate, !recording.no_args, recording.wait_all, !recording.no_gpu)
+    let mut settings = Settings::new(recording.rate, !recording.no_args, recording.wait_all, !recording.no_gpu);
+    let &Windows { delay, duration, start_paused, ref only_region, last } = &recording.windows;
+    settings.windows = collect::Windows { delay, duration, start_paused, only_region: only_region.clone(), last };
+    settings.sources =
+        settings.sources.with(Source::Windows, delay.or(duration).is_some() || start_paused || only_region.is_some());
+    for (sources, wanted) in [(&recording.trace, true), (&recording.no_trace, false)] {
+        settings.sources = sources.iter().fold(settings.sources, |all, source| all.with(*source, wanted));
+    }
+    settings
 }
 
 pub fn run(Run { recording, outside, command }: Run) -> Result<u8> {
@@ -25,6 +35,7 @@ pub fn run(Run { recording, outside, command }: Run) -> Result<u8> {
     let signals = Inherited::take_over()?;
     let witness = Witness::start(&descriptors)?;
     let (settings, program) = (settings(&recording), launch::classify(&command[0]));
+    ensure!(recording.windows.only_region.is_none() || !outside, "{NEEDS_LIBRARY}");
     let listener = (!outside && program != Program::Foreign).then(|| Listener::open(&settings, 0)).transpose()?;
     let library = listener.as_ref().map(|_| library::install()).transpose()?;
     let environment = launch::environment(library.as_deref().zip(listener.as_ref().map(|listener| listener.session)));
@@ -42,16 +53,15 @@ pub fn run(Run { recording, outside, command }: Run) -> Result<u8> {
     ending.imitate()
 }
 
-pub fn attach(Attach { pid, duration, recording }: Attach) -> Result<()> {
+pub fn attach(Attach { pid, recording }: Attach) -> Result<()> {
+    ensure!(recording.windows.only_region.is_none(), "{NEEDS_LIBRARY}");
     let name = collect::process_name(pid)?;
     Inherited::take_over()?;
     let (settings, destination) =
         (settings(&recording), Destination::open(recording.output.as_deref(), name.as_ref(), pid)?);
     launch::release_descriptors(&[]);
-    let subject =
-        Subject::Attached { pid, duration: duration.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX)) };
-    let collector =
-        Collector::new(&settings, subject, None, None).with_context(|| format!("cannot attach to {pid}"))?;
+    let collector = Collector::new(&settings, Subject::Attached { pid }, None, None)
+        .with_context(|| format!("cannot attach to {pid}"))?;
     if !recording.quiet {
         say(&format!("rprof: profiling {} ({pid}); Ctrl-C ends it\n", text::plain(&name)));
     }
@@ -112,12 +122,16 @@ fn complete(
     recording: &Recording,
 ) -> Option<collect::relay::Ending> {
     let (path, file) = destination.begin();
+    let news = format!("rprof: the capture is over, and {} can be read\n", text::plain(&path.to_string_lossy()));
+    let news = if recording.quiet { String::new() } else { news };
+    let when_over = move || say(&news);
     let mut progress = Progress::new("naming functions", recording.quiet);
-    let Outcome { trace, ending, farewell } = collector.run(settings, file, |left| progress.show(left));
+    let Outcome { trace, ending, farewell } =
+        collector.run(settings, (path.clone(), file), when_over, |left| progress.show(left));
     progress.bar.finish_and_clear();
     let Finished { mut profile, load, late_names, written } = trace;
     let thin_by = (recording.max_samples > 0).then(|| load.div_ceil(recording.max_samples) as u32).filter(|by| *by > 1);
-    let edits = Edits { thin_by, late_names };
+    let edits = Edits { thin_by, late_names, since: None };
     if written.is_ok() && !edits.is_empty() && path.is_file() {
         match rewrite(&path, &edits, recording.quiet) {
             Ok(edited) => profile = edited,
@@ -154,20 +168,9 @@ fn complete(
     ending
 }
 
-/// The whole trace stays in place until the new one is complete.
 fn rewrite(path: &Path, edits: &Edits, quiet: bool) -> Result<Builder> {
-    let path = path.canonicalize()?;
-    let (input, draft) = (File::open(&path)?, path.with_added_extension(format!("{}.part", std::process::id())));
-    let (output, about) = (File::create_new(&draft)?, input.metadata()?);
     let (mut profile, mut progress) = (Builder::default(), Progress::new("finishing the trace", quiet));
-    let counter = ProgressBar::hidden();
-    let rewrite = || {
-        output.set_permissions(about.permissions())?;
-        let tick = || progress.show(about.len().saturating_sub(counter.position()));
-        edits.apply(counter.wrap_read(input), TraceFile::new(output), &mut profile, tick)?;
-        anyhow::Ok(std::fs::rename(&draft, &path)?)
-    };
-    let outcome = rewrite().inspect_err(|_| drop(std::fs::remove_file(&draft)));
+    let outcome = edits.apply(path, &mut profile, |left| progress.show(left));
     progress.bar.finish_and_clear();
-    outcome.map(|()| profile)
+    outcome.map(|_| profile)
 }

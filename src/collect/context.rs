@@ -1,28 +1,42 @@
 //! What all the processes of a run share.
 
 use super::Settings;
+use super::capture::Capture;
 use super::files::Files;
+use super::labels::Labels;
 use super::recorder::Feed;
-use crate::wire::Usage;
+use super::ticks::Ticks;
+use crate::wire::{Sources, Usage};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct Context {
     pub feed: Feed,
     pub files: Files,
+    pub labels: Labels,
+    pub ticks: Ticks,
+    pub capture: Capture,
     pub numbers: Numbers,
     pub totals: Totals,
     pub period: u64,
     pub has_perf_clock: bool,
     pub keep_arguments: bool,
+    pub sources: Sources,
 }
 
 impl Context {
     pub fn new(settings: &Settings) -> Self {
+        let ticks = Ticks::new(settings.tick_scale);
+        let capture = Capture::new(&settings.windows, ticks.now());
         Self {
+            feed: Feed::new(capture.is_open),
+            labels: Labels::new(),
+            ticks,
+            capture,
             period: settings.period,
             has_perf_clock: settings.period < settings.tick,
             keep_arguments: settings.keep_arguments,
+            sources: settings.sources,
             ..Self::default()
         }
     }

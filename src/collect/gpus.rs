@@ -44,6 +44,7 @@ struct Gpu {
     earlier: Vec<u32>,
     /// When the job's processes were last searched for the card's device file, and how many had it mapped.
     searched: (u64, usize),
+    was_capturing: bool,
     changed: bool,
 }
 
@@ -164,6 +165,7 @@ impl Gpus {
                 integrated,
                 earlier,
                 searched,
+                was_capturing: false,
                 changed: true,
             });
         }
@@ -199,7 +201,9 @@ impl Gpus {
 impl Gpu {
     fn take(&mut self, time: u64, mut metrics: Metrics, clients: &[Client], tree: &mut Tree) {
         let value = |metrics: &Metrics, metric| metrics.get(&metric).copied();
-        if let Some((before, last)) = &self.last {
+        let is_capturing = tree.context.feed.is_capturing;
+        let counts = std::mem::replace(&mut self.was_capturing, is_capturing) && is_capturing;
+        if let Some((before, last)) = self.last.as_ref().filter(|_| counts) {
             // Load is an average over the time just past; power is closer to a reading of the moment.
             let span = time.saturating_sub(*before) as f64;
             if let Some(busy) = value(&metrics, Metric::Busy) {
@@ -212,18 +216,21 @@ impl Gpu {
             if let Some(share) = value(&metrics, Metric::Throttled) {
                 *self.totals.throttled.get_or_insert(0) += (span * share / 100.0) as u64;
             }
-        } else {
+        } else if self.last.is_none() {
             self.earlier = clients.iter().map(|client| client.pid).collect();
         }
         if let Some(joules) = metrics.remove(&Metric::Energy) {
             let (first, last) = self.counter.get_or_insert((joules, joules));
-            // A counter that has been reset goes on from where it was.
-            *first -= if joules < *last { *last - joules } else { 0.0 };
+            // A counter that has been reset, or has run between windows, goes on from where it was.
+            *first -= if joules < *last || !counts { *last - joules } else { 0.0 };
             *last = joules;
             metrics.insert(Metric::Energy, joules - *first);
         }
         self.totals.energy_joules =
             self.counter.map(|(first, last)| last - first).filter(|joules| *joules > 0.0).or(self.integrated);
+        if !is_capturing {
+            return self.last = Some((time, metrics));
+        }
         self.totals.peak_memory =
             self.totals.peak_memory.max(value(&metrics, Metric::Memory).map(|bytes| bytes as u64));
 

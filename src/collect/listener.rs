@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::{Settings, Waker};
-use crate::wire::{MAX_FILES, Message, Session};
+use crate::wire::{MAX_FILES, Message, Session, hash};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::socket::{
@@ -41,7 +41,9 @@ impl Listener {
     pub fn open(settings: &Settings, root: u32) -> Result<Self> {
         let [socket, token] = [getrandom::u64()?, getrandom::u64()?];
         let uid = nix::unistd::geteuid().as_raw().into();
-        let session = Session { socket, token, uid, tick: settings.tick, period: settings.period, root: root.into() };
+        let &Settings { tick, period, sources, tick_scale, .. } = settings;
+        let only_region = settings.windows.only_region.as_ref().map_or(0, |name| hash(name.as_bytes()));
+        let session = Session { socket, token, uid, tick, period, root: root.into(), sources, tick_scale, only_region };
         let listen = |address: nix::Result<UnixAddr>| {
             let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
             let socket = socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)?;

@@ -18,6 +18,7 @@ pub fn describe(settings: &Settings, command: Vec<String>) -> Run {
         git_commit: std::env::current_dir().ok().and_then(|folder| git_commit(&folder)),
         date: format!("{:.0}", jiff::Timestamp::now()),
         period: settings.period,
+        last: settings.windows.last,
         requested_rate: settings.requested_rate,
         thinned_by: None,
     }

@@ -3,12 +3,16 @@
 //! The first thread does all that must be prompt. Symbols, compression and the disk, any of which can take
 //! seconds, belong to the [`recorder`]'s thread.
 
+mod capture;
 mod context;
+pub mod control;
 mod counters;
 pub mod destination;
 mod files;
+mod flight;
 mod gpus;
 mod inside;
+mod labels;
 pub mod launch;
 pub mod library;
 mod listener;
@@ -23,23 +27,27 @@ mod recorder;
 pub mod relay;
 mod schedule;
 mod settings;
+mod ticks;
 mod tree;
 
 pub use listener::Listener;
 pub use procfs::process_name;
 pub use recorder::Finished;
-pub use settings::{Settings, try_perf};
+pub use settings::{Settings, Windows, try_perf};
 
 use crate::perfetto::proto::End;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::wire::Message;
 use anyhow::Result;
+use control::Control;
 use gpus::Gpus;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use node::Node;
 use relay::{Ending, Relay};
 use schedule::Schedule;
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use tree::Tree;
 
 /// How long children that outlive the command are given.
@@ -49,8 +57,8 @@ const GRACE: u64 = 2 * SECOND;
 pub enum Subject {
     /// rprof's own child.
     Launched { pid: u32, witness: relay::Witness, sample_outside: bool },
-    /// Followed until it ends, the user interrupts, or the time is up.
-    Attached { pid: u32, duration: Option<u64> },
+    /// Followed until it ends, the user interrupts, or the duration is used up.
+    Attached { pid: u32 },
     /// A process whose library started this collector.
     Adopted { pid: u32 },
 }
@@ -84,6 +92,9 @@ pub struct Collector {
     waker: Waker,
     root_exit: Option<OwnedFd>,
     listener: Option<Listener>,
+    control: Control,
+    /// Is called once `--duration` is used up and the trace is on disk.
+    when_over: Option<Box<dyn FnOnce() + Send>>,
     relay: Relay,
     tree: Tree,
     node: Node,
@@ -105,8 +116,7 @@ impl Collector {
         | Subject::Attached { pid: root, .. }
         | Subject::Adopted { pid: root }) = subject;
         let mut tree = Tree::new(settings, root, command, &subject);
-        let (attached, duration) =
-            if let Subject::Attached { duration, .. } = subject { (true, duration) } else { (false, None) };
+        let attached = matches!(subject, Subject::Attached { .. });
         if attached {
             tree.attach(root, None, &waker)?;
         }
@@ -117,6 +127,8 @@ impl Collector {
         let relay = Relay::new(subject, &mut tree)?;
         waker.watch(&relay);
         listener.iter().flat_map(|listener| &listener.sockets).for_each(|socket| waker.watch(socket));
+        let control = Control::open(root);
+        control.sockets.iter().for_each(|socket| waker.watch(socket));
         root_exit.iter().for_each(|notice| waker.watch(notice));
         let start = clock::now();
         Ok(Self {
@@ -124,22 +136,31 @@ impl Collector {
             wait_all: settings.wait_all,
             attached,
             start,
-            deadline: duration.map_or(u64::MAX, |duration| start.saturating_add(duration)),
+            deadline: u64::MAX,
             ended: None,
             node: Node::open("/".as_ref(), root, start),
             gpus: Gpus::default(),
-            schedule: Schedule::new(start),
+            schedule: Schedule::new(start, settings.windows.last),
             farewell: None,
             waker,
             root_exit,
             listener,
+            control,
+            when_over: None,
             relay,
             tree,
         })
     }
 
     /// Collects into `file` until the run is over. `progress` is told how much is left to write after that.
-    pub fn run(mut self, settings: &Settings, file: std::fs::File, progress: impl FnMut(u64)) -> Outcome {
+    pub fn run(
+        mut self,
+        settings: &Settings,
+        file: (PathBuf, File),
+        when_over: impl FnOnce() + Send + 'static,
+        progress: impl FnMut(u64),
+    ) -> Outcome {
+        self.when_over = Some(Box::new(when_over));
         let run = machine::describe(settings, self.tree.command_of(self.root));
         self.tree.context.feed.start(file, self.start, run);
         settings.rate_note.iter().for_each(|note| self.tree.context.feed.note(note.clone()));
@@ -152,7 +173,12 @@ impl Collector {
 
     /// Waits for something to do and does it. True when the run is over.
     fn step(&mut self) -> bool {
-        let due = self.schedule.next().min(self.tree.outside.next_interruption()).min(self.deadline);
+        let due = self
+            .schedule
+            .next()
+            .min(self.tree.outside.next_interruption())
+            .min(self.deadline)
+            .min(self.tree.context.capture.due);
         let wait = due.saturating_sub(clock::now()).div_ceil(MILLISECOND) as u16;
         let _ = self.waker.0.wait(&mut [EpollEvent::empty(); 8], wait);
 
@@ -161,6 +187,7 @@ impl Collector {
         let now = clock::now();
         self.gpus.receive(&self.waker, &mut self.tree);
         self.tree.drain_outside();
+        self.attend_to_capture(now);
         let root_gone =
             self.root_exit.take_if(|notice| procfs::is_readable(notice)).is_some() || !self.tree.is_alive(self.root);
         if self.ended.is_none()
@@ -185,7 +212,42 @@ impl Collector {
             self.farewell.take_if(|_| !self.tree.survivors().is_empty());
         }
         self.tree.outside.interrupt_threads(now);
-        now >= self.deadline || news.interrupted && (self.attached || self.ended.is_some())
+        now >= self.deadline
+            || self.attached && self.tree.context.capture.is_over
+            || news.interrupted && (self.attached || self.ended.is_some())
+    }
+
+    /// Opens and closes windows as the user and the clock say.
+    fn attend_to_capture(&mut self, now: u64) {
+        for request in self.control.receive() {
+            self.steer();
+            self.tree.context.capture.command(request.pause);
+            self.tree.steer(true);
+            self.save(move || request.answer());
+        }
+        if now >= self.tree.context.capture.due {
+            self.steer();
+        }
+    }
+
+    fn steer(&mut self) {
+        let has_closed = self.tree.steer(false);
+        let when_over = self.when_over.take_if(|_| self.tree.context.capture.is_over && !self.attached);
+        if has_closed && self.ended.is_none() || when_over.is_some() {
+            self.save(move || when_over.into_iter().for_each(|tell| tell()));
+        }
+    }
+
+    /// Puts all that has been captured on disk, as a trace that reads as whole.
+    fn save(&mut self, then: impl FnOnce() + Send + 'static) {
+        self.tree.drain_inside();
+        self.gpus.report(&mut self.tree.context.feed);
+        self.tree.store_totals();
+        self.tree.context.feed.push(move |recorder| {
+            recorder.save();
+            then();
+        });
+        self.tree.context.feed.deliver();
     }
 
     /// Takes all that waits: after a stall there may be thousands, and no process can be judged before its hello.
@@ -198,6 +260,7 @@ impl Collector {
                 Message::Files => self.tree.context.files.accept(letter.files),
                 Message::Look => self.schedule.audit.hurry(now, MILLISECOND),
                 Message::Drain => self.schedule.drain.demand(now),
+                Message::Switched => self.tree.context.capture.due = now,
                 Message::Goodbye if letter.pid == self.root => self.farewell = Some(letter.connection),
                 Message::Goodbye => {}
             }
@@ -206,9 +269,12 @@ impl Collector {
 
     /// Does the periodic work that is due, and tells whether that included a look at every process.
     fn poll(&mut self, now: u64) -> bool {
-        let tree = &mut self.tree;
         let (mut busy, mut suspicious) = (false, false);
-        self.schedule.drain.run(now, || busy = tree.drain_inside());
+        if self.schedule.drain.run(now, || busy = self.tree.drain_inside()) || self.schedule.totals.is_due(now) {
+            self.steer();
+        }
+        self.schedule.totals.run(now, || self.tree.store_totals());
+        let tree = &mut self.tree;
         if busy {
             self.schedule.drain.hurry(now, 10 * MILLISECOND);
         }

@@ -1,12 +1,15 @@
 //! The thread that names frames and writes the trace, and the queue that feeds it.
 
+use super::flight::Flight;
 use super::naming::Namer;
 use super::procfs;
 use crate::perfetto::proto::{End, Run, loss::Cause, trace_packet::Data};
-use crate::perfetto::{Counter, FrameId, Group, Thread, TraceFile, Writer};
+use crate::perfetto::{Call, Counter, FrameId, Group, Thread, TraceFile, Writer};
 use crate::profile::Builder;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -50,7 +53,10 @@ pub struct Feed {
     batch: Vec<Job>,
     batch_bytes: usize,
     backlog: Arc<AtomicUsize>,
-    dropped: u64,
+    /// Samples and calls that there was no room for.
+    dropped: [u64; 2],
+    /// Whether counters are wanted now.
+    pub is_capturing: bool,
     notes: FxHashSet<String>,
     sender: Sender<Post>,
     receiver: Option<Receiver<Post>>,
@@ -61,17 +67,32 @@ impl Default for Feed {
     fn default() -> Self {
         let (sender, receiver) = mpsc::channel();
         let (batch, batch_bytes, backlog, dropped, notes, finished) = Default::default();
-        Self { batch, batch_bytes, backlog, dropped, notes, sender, receiver: Some(receiver), finished }
+        Self {
+            batch,
+            batch_bytes,
+            backlog,
+            dropped,
+            is_capturing: true,
+            notes,
+            sender,
+            receiver: Some(receiver),
+            finished,
+        }
     }
 }
 
 impl Feed {
-    pub fn start(&mut self, file: std::fs::File, start: u64, run: Run) {
+    pub fn new(is_capturing: bool) -> Self {
+        Self { is_capturing, ..Self::default() }
+    }
+
+    pub fn start(&mut self, (path, file): (PathBuf, File), start: u64, run: Run) {
         let (receiver, backlog) = (self.receiver.take().expect("the recorder starts once"), self.backlog.clone());
         let (done, finished) = mpsc::channel();
         self.finished = Some(finished);
         let work = move || {
             Recorder {
+                flight: run.last.map(|last| Flight::new(path, last, start)),
                 writer: Writer::new(TraceFile::new(file), Builder::default(), start, run),
                 namer: Namer::default(),
             }
@@ -114,7 +135,14 @@ impl Feed {
         self.backlog.load(Relaxed) + self.batch_bytes > BACKLOG_BYTES
     }
 
+    /// Readings of the collector's own, which are left out between windows.
     pub fn counters(&mut self, group: Group, values: Vec<Point>) {
+        if self.is_capturing {
+            self.points(group, values);
+        }
+    }
+
+    pub fn points(&mut self, group: Group, values: Vec<Point>) {
         if !self.is_behind() {
             self.batch_bytes += size_of_val(&*values);
             self.write(move |writer| {
@@ -125,10 +153,20 @@ impl Feed {
 
     pub fn sample(&mut self, thread: Thread, sample: Sample) {
         if self.is_behind() {
-            self.dropped += u64::from(sample.count);
+            self.dropped[0] += u64::from(sample.count);
         } else {
             self.batch_bytes += size_of_val(&*sample.frames);
             self.push(move |recorder| recorder.sample(thread, &sample));
+        }
+    }
+
+    pub fn calls(&mut self, thread: Thread, calls: Vec<Call>) {
+        if self.is_behind() {
+            self.dropped[1] += calls.len() as u64;
+        } else {
+            self.batch_bytes +=
+                calls.iter().map(|call| size_of::<Call>() + 2 * size_of_val(&*call.details)).sum::<usize>();
+            self.write(move |writer| writer.calls(thread, calls));
         }
     }
 
@@ -137,8 +175,9 @@ impl Feed {
     }
 
     pub fn deliver(&mut self) {
-        let dropped = std::mem::take(&mut self.dropped);
-        self.lose(Cause::WriterBehind, dropped);
+        let [samples, calls] = std::mem::take(&mut self.dropped);
+        self.lose(Cause::WriterBehind, samples);
+        self.lose(Cause::CallsUnwritten, calls);
         let bytes = std::mem::take(&mut self.batch_bytes);
         self.backlog.fetch_add(bytes, Relaxed);
         let _ = self.sender.send(Post::Batch(std::mem::take(&mut self.batch), bytes));
@@ -164,8 +203,9 @@ impl Feed {
 }
 
 pub struct Recorder {
-    writer: Writer<Builder>,
+    pub writer: Writer<Builder>,
     pub namer: Namer,
+    flight: Option<Flight>,
 }
 
 impl Recorder {
@@ -189,6 +229,7 @@ impl Recorder {
                     }
                 }
                 Post::End(time, end) => {
+                    self.save();
                     let (collector_cpu, load) = (procfs::cpu_time(0).unwrap_or(0), self.writer.load());
                     let (profile, written) =
                         self.writer.finish(time, End { collector_cpu, collector_peak_memory, ..*end });
@@ -199,6 +240,23 @@ impl Recorder {
                 }
             }
         }
+    }
+
+    /// Every exact total has been stored as of `time`.
+    pub fn checkpoint(&mut self, time: u64) {
+        self.flight.iter_mut().for_each(|flight| flight.checkpoint(time, &mut self.writer));
+    }
+
+    /// Leaves a trace on disk with no slice open.
+    pub fn save(&mut self) {
+        self.writer.flush(u64::MAX);
+        self.flight.iter_mut().for_each(|flight| flight.trim(&mut self.writer));
+    }
+
+    /// The number by which a record can refer to a stack. `frames` are as a [`Sample`]'s.
+    pub fn callstack(&mut self, process: u32, frames: &[u64]) -> u64 {
+        let frames = self.namer.name(process, frames, &mut self.writer.stacks);
+        self.writer.callstack(frames)
     }
 
     pub fn end_process(&mut self, process: u32) {

@@ -23,11 +23,13 @@ pub struct Schedule {
     pub drain: Job,
     pub audit: Job,
     pub counters: Job,
+    pub totals: Job,
     pub delivery: Job,
 }
 
 impl Schedule {
-    pub fn new(start: u64) -> Self {
+    /// `last` is how much of its end the trace keeps, which is cut where totals were stored.
+    pub fn new(start: u64, last: Option<u64>) -> Self {
         let job =
             |pause, usual, share, fade| Job { due: start + pause, pause, usual, share, fade, start, not_before: 0 };
         // Each polling job gets a four-thousandth of the cores, and at most a thousandth of one.
@@ -39,13 +41,21 @@ impl Schedule {
             drain: job(50 * MILLISECOND, 2 * BEAT, 0, u64::MAX),
             audit: job(2 * MILLISECOND, 2 * BEAT, share, u64::MAX),
             counters: job(50 * MILLISECOND, BEAT, share, 6000),
+            totals: match last {
+                Some(last) => job(BEAT, (last / 32).clamp(BEAT, 8 * BEAT), 0, u64::MAX),
+                None => job(8 * BEAT, 8 * BEAT, share, 200),
+            },
             // With the drain's pause, this bounds what is lost if rprof itself is killed.
             delivery: job(50 * MILLISECOND, 8 * BEAT, 0, u64::MAX),
         }
     }
 
     pub fn next(&self) -> u64 {
-        [&self.drain, &self.audit, &self.counters, &self.delivery].iter().map(|job| job.due).min().unwrap_or(0)
+        [&self.drain, &self.audit, &self.counters, &self.totals, &self.delivery]
+            .iter()
+            .map(|job| job.due)
+            .min()
+            .unwrap_or(0)
     }
 }
 
@@ -60,9 +70,13 @@ impl Job {
         (self.pause, self.due) = (MILLISECOND, now);
     }
 
+    pub fn is_due(&self, now: u64) -> bool {
+        now >= self.due
+    }
+
     /// Runs `work` if it is due, and tells whether it did.
     pub fn run(&mut self, now: u64, work: impl FnOnce()) -> bool {
-        if now < self.due {
+        if !self.is_due(now) {
             return false;
         }
         let spent = || if self.share == 0 { 0 } else { clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0) };
@@ -93,7 +107,7 @@ mod tests {
 
     /// How often the counters are read in a run of so many seconds, if a reading has this cost.
     fn readings(seconds: u64, cost: u64) -> usize {
-        let mut job = Job { share: 1000, ..Schedule::new(0).counters };
+        let mut job = Job { share: 1000, ..Schedule::new(0, None).counters };
         std::iter::from_fn(|| (job.due < seconds * SECOND).then(|| job.plan(job.due, cost))).count()
     }
 

@@ -1,11 +1,23 @@
 //! What the user asked for, and the sampling rate that this machine can give.
 
+use super::procfs;
 use crate::sys::clock::{self, SECOND};
 use crate::sys::perf::{Attributes, flag};
 use crate::sys::raw::Fd;
+use crate::wire::Sources;
 use nix::errno::Errno;
 
 const DEFAULT_RATE: u64 = 250;
+
+/// When the run is captured. Times are in nanoseconds.
+#[derive(Clone, Default)]
+pub struct Windows {
+    pub delay: Option<u64>,
+    pub duration: Option<u64>,
+    pub start_paused: bool,
+    pub only_region: Option<String>,
+    pub last: Option<u64>,
+}
 
 pub struct Settings {
     pub requested_rate: Option<u32>,
@@ -17,6 +29,10 @@ pub struct Settings {
     pub keep_arguments: bool,
     pub wait_all: bool,
     pub gpus: bool,
+    pub sources: Sources,
+    pub windows: Windows,
+    /// See [`crate::wire::Session::tick_scale`].
+    pub tick_scale: u64,
     /// The kernel takes milliseconds to prepare for its first perf event. This one spares the target that pause.
     _first_event: Option<Fd>,
 }
@@ -35,6 +51,17 @@ pub fn try_perf(flags: u64) -> Result<Fd, String> {
     })
 }
 
+/// Whether the processor's counter runs at one rate, and alike on all cores. The kernel has checked that if it
+/// keeps time by it; a virtual machine may prefer its host's clock though the counter is sound.
+fn is_counter_steady() -> bool {
+    let source = procfs::text("/sys/devices/system/clocksource/clocksource0/current_clocksource").unwrap_or_default();
+    let is_offered = || {
+        let all = procfs::text("/sys/devices/system/clocksource/clocksource0/available_clocksource");
+        all.is_some_and(|all| all.split_whitespace().any(|name| name == "tsc"))
+    };
+    cfg!(target_arch = "aarch64") || source.trim() == "tsc" || source.trim() == "kvm-clock" && is_offered()
+}
+
 impl Settings {
     pub fn new(requested_rate: Option<u32>, keep_arguments: bool, wait_all: bool, gpus: bool) -> Self {
         let tick = clock::tick();
@@ -42,7 +69,7 @@ impl Settings {
         let on_ticks = ((wanted + tick / 2) / tick).max(1) * tick;
         let event = (requested_rate.is_some() && wanted < tick - tick / 100).then(|| try_perf(flag::EXCLUDE_KERNEL));
         // Above this the kernel throttles an event, and samples would silently stand for more than a period.
-        let limit = || super::procfs::text("/proc/sys/kernel/perf_event_max_sample_rate")?.trim().parse::<u64>().ok();
+        let limit = || procfs::text("/proc/sys/kernel/perf_event_max_sample_rate")?.trim().parse::<u64>().ok();
         let (period, reason) = match &event {
             None => (on_ticks, None),
             Some(Err(reason)) => (tick, Some(reason.clone())),
@@ -63,6 +90,9 @@ impl Settings {
             keep_arguments,
             wait_all,
             gpus,
+            sources: Sources::DEFAULT,
+            windows: Windows::default(),
+            tick_scale: if is_counter_steady() { clock::tick_scale() } else { 0 },
             _first_event: event.and_then(Result::ok),
         }
     }

@@ -6,7 +6,7 @@ use super::outside::{self, Outside, What};
 use super::process::{Image, Process};
 use super::procfs::{self, Stat};
 use super::recorder::Feed;
-use super::{Settings, Subject, Waker, privacy};
+use super::{Settings, Subject, Waker, capture, privacy};
 use crate::perfetto::Group;
 use crate::symbols::Binary;
 use crate::sys::clock;
@@ -114,6 +114,24 @@ impl Tree {
             let parent = if start.own_pid == pid { Some(start.parent) } else { Stat::of(pid).map(|stat| stat.parent) };
             self.add(pid, parent, image).own_pid = start.own_pid;
         }
+        self.processes.entry(pid).and_modify(|process| process.join_capture(&mut self.context));
+    }
+
+    /// See [`capture::steer`].
+    pub fn steer(&mut self, overrule: bool) -> bool {
+        capture::steer(&mut self.processes, overrule, &mut self.context)
+    }
+
+    /// Stores every exact total, as of one moment.
+    pub fn store_totals(&mut self) {
+        let now = clock::now();
+        self.processes.values_mut().for_each(|process| process.store_totals(now, false, &mut self.context));
+        self.store_capture(now, false);
+    }
+
+    fn store_capture(&mut self, now: u64, is_last: bool) {
+        capture::store(now, is_last, &mut self.context);
+        self.context.feed.push(move |recorder| recorder.checkpoint(now));
     }
 
     /// Tells whether any ring is filling so fast that it should be drained sooner.
@@ -295,6 +313,8 @@ impl Tree {
             self.processes.get(&pid).inspect(|it| self.context.totals.running.add(it.usage.since(it.baseline)));
         }
         self.pids().into_iter().for_each(|pid| self.end(pid));
+        self.steer(false);
+        self.store_capture(clock::now(), true);
         (self.context.totals, self.context.feed)
     }
 }

@@ -39,6 +39,10 @@ impl TraceFile {
         self.backlog.len() > BACKLOG_BYTES
     }
 
+    pub fn is_written(&self) -> bool {
+        self.batch.is_empty() && self.backlog.is_empty()
+    }
+
     pub fn flush(&mut self) {
         if !self.batch.is_empty() {
             let compressed = self.compressor.write_all(&self.batch).and_then(|()| self.compressor.reset(Vec::new()));
@@ -55,11 +59,11 @@ impl TraceFile {
         }
     }
 
-    /// An error means that the file lacks the end of the run.
-    pub fn finish(mut self) -> io::Result<()> {
+    /// An error means that the file lacks what was last pushed.
+    pub fn commit(&mut self) -> io::Result<()> {
         self.flush();
-        self.error.map_or(Ok(()), Err)?;
-        // A network file system may report a full disk only here.
-        Ok(nix::unistd::close(self.file)?)
+        self.error.take().map_or(Ok(()), Err)?;
+        // A network file system may report a full disk only when a descriptor is closed.
+        Ok(nix::unistd::close(self.file.try_clone()?)?)
     }
 }

@@ -1,9 +1,10 @@
 //! Writes and reads the trace: Perfetto's format, in compressed batches, any prefix of which loads with names.
 
+mod calls;
 mod chart;
+mod cut;
 mod file;
-#[allow(clippy::all, reason = "generated from proto/trace.proto")]
-#[rustfmt::skip]
+mod output;
 pub mod proto;
 mod reader;
 mod rewrite;
@@ -11,12 +12,14 @@ mod stacks;
 mod tracks;
 mod writer;
 
+pub use calls::Call;
 pub use file::TraceFile;
+pub use output::{Observer, annotate};
 pub use reader::{Ending, read};
 pub use rewrite::Edits;
 pub use stacks::{FrameId, Stacks};
 pub use tracks::{Counter, Group, Unit};
-pub use writer::{Observer, Thread, Writer};
+pub use writer::{Thread, Writer};
 
 /// Rises when a reader must treat older traces differently.
 pub const FORMAT_VERSION: u32 = 1;

@@ -1,10 +1,13 @@
 //! Changes to a finished trace that could not be made as it was written.
 
+use super::cut::Cut;
 use super::proto::{Callstack, InternedData, InternedString, TracePacket, trace_packet::Data};
 use super::{FrameId, Observer, TraceFile, read};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use std::io::Read;
+use std::fs::File;
+use std::io::Seek;
+use std::path::Path;
 
 #[derive(Default)]
 pub struct Edits {
@@ -12,6 +15,16 @@ pub struct Edits {
     pub thin_by: Option<u32>,
     /// Names that a JIT compiler gave only after its code had been sampled.
     pub late_names: FxHashMap<FrameId, String>,
+    /// Leave out what happened up to this time.
+    pub since: Option<u64>,
+}
+
+/// The callstacks that a packet's data refers to.
+fn callstacks(data: &Data) -> Vec<u64> {
+    match data {
+        Data::PerfSample(sample) => vec![sample.callstack_iid],
+        _ => Vec::new(),
+    }
 }
 
 impl Edits {
@@ -30,46 +43,66 @@ impl Edits {
         }
     }
 
-    /// Copies `input` to `output`, with only the callstacks that are still used. `tick` is called now and then.
-    pub fn apply(
-        &self,
-        input: impl Read,
-        mut output: TraceFile,
-        observer: &mut impl Observer,
-        mut tick: impl FnMut(),
-    ) -> Result<()> {
+    /// Replaces the trace at `path`, which stays whole and in place until the new one is complete. Returns the new
+    /// file and its number of samples. `tick` is told now and then how many bytes are left to read.
+    pub fn apply(&self, path: &Path, observer: &mut impl Observer, tick: impl FnMut(u64)) -> Result<(TraceFile, u64)> {
+        let path = path.canonicalize()?;
+        let (input, draft) = (File::open(&path)?, path.with_added_extension(format!("{}.part", std::process::id())));
+        let output = File::create_new(&draft)?;
+        let replace = || {
+            output.set_permissions(input.metadata()?.permissions())?;
+            let mut output = TraceFile::new(output);
+            let write = |packet: &TracePacket| {
+                observer.observe(packet);
+                output.push(packet);
+            };
+            let samples = self.copy(&input, write, tick)?;
+            output.commit()?;
+            std::fs::rename(&draft, &path)?;
+            anyhow::Ok((output, samples))
+        };
+        replace().inspect_err(|_| drop(std::fs::remove_file(&draft)))
+    }
+
+    /// Only the callstacks that are still used are kept.
+    fn copy(&self, mut input: &File, mut write: impl FnMut(&TracePacket), mut tick: impl FnMut(u64)) -> Result<u64> {
         let mut unused: FxHashMap<u64, Callstack> = FxHashMap::default();
+        let (length, mut cut, mut ahead) = (input.metadata()?.len(), self.since.map(Cut::new), Vec::new());
         // Steps of the golden ratio spread the choice evenly, and cannot fall in step with a loop in the program.
-        let mut phase = 0_u64;
+        let (mut phase, mut samples) = (0_u64, 0);
         read(input, |mut packet: TracePacket| {
             if let Some(interned) = &mut packet.interned_data {
                 self.rename(interned);
                 unused.extend(interned.callstacks.drain(..).map(|callstack| (callstack.iid, callstack)));
             }
+            cut.iter_mut().for_each(|cut| cut.filter(&mut packet, &mut ahead));
+            ahead.drain(..).for_each(|packet| write(&packet));
             match &mut packet.data {
                 Some(Data::Run(run)) => run.thinned_by = self.thin_by,
                 Some(Data::ForgetCallstacks(_)) => unused.clear(),
-                Some(Data::PerfSample(sample)) => {
+                Some(Data::PerfSample(_)) => {
                     phase = phase.wrapping_add(0x9e37_79b9_7f4a_7c15);
                     if phase >> 52 == 0 {
-                        tick();
+                        tick(length.saturating_sub(input.stream_position()?));
                     }
-                    if phase > u64::MAX / u64::from(self.thin_by.unwrap_or(1)) {
-                        packet.data = None;
-                    } else if let Some(callstack) = unused.remove(&sample.callstack_iid) {
-                        packet.interned_data.get_or_insert_default().callstacks.push(callstack);
-                    }
+                    packet.data.take_if(|_| phase > u64::MAX / u64::from(self.thin_by.unwrap_or(1)));
+                    samples += u64::from(packet.data.is_some());
                 }
                 _ => {}
             }
-            if packet.data.is_some()
-                || packet.interned_data.as_ref().is_some_and(|interned| !interned.frames.is_empty())
-            {
-                observer.observe(&packet);
-                output.push(&packet);
+            for callstack in packet.data.iter().flat_map(callstacks).filter_map(|iid| unused.remove(&iid)) {
+                packet.interned_data.get_or_insert_default().callstacks.push(callstack);
+            }
+            packet.interned_data.take_if(|interned| **interned == InternedData::default());
+            if packet.data.is_none() {
+                packet.timestamp = None;
+            }
+            if packet.data.is_some() || packet.interned_data.is_some() {
+                write(&packet);
             }
             Ok(())
         })?;
-        Ok(output.finish()?)
+        cut.into_iter().flat_map(Cut::finish).for_each(|packet| write(&packet));
+        Ok(samples)
     }
 }

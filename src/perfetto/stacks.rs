@@ -57,6 +57,10 @@ impl Stacks {
         })
     }
 
+    pub(super) fn name(&mut self, text: &str) -> u64 {
+        self.functions.intern(text, &mut self.fresh.function_names)
+    }
+
     pub fn frame(&mut self, mapping_id: u64, rel_pc: u64, location: &Location) -> FrameId {
         let function_name_id = self.functions.intern(&location.function, &mut self.fresh.function_names);
         let source_path_iid =
@@ -91,14 +95,13 @@ impl Stacks {
         self.function_of_frame[frame.0 as usize - 1]
     }
 
-    /// Empties the window if it is full, and tells whether it did.
-    pub(super) fn forget_callstacks(&mut self) -> bool {
-        let full = self.window > CALLSTACK_WINDOW;
-        if full {
-            self.callstacks.clear();
-            self.window = 0;
-        }
-        full
+    pub(super) fn is_full(&self) -> bool {
+        self.window > CALLSTACK_WINDOW
+    }
+
+    pub(super) fn forget_callstacks(&mut self) {
+        self.callstacks.clear();
+        self.window = 0;
     }
 
     /// `frames` go outermost first.
@@ -115,10 +118,11 @@ impl Stacks {
         })
     }
 
-    /// Only a new callstack can use anything else that is new.
+    /// Only a new callstack or name can use anything else that is new.
     pub(super) fn take_fresh(&mut self) -> Option<Box<InternedData>> {
-        let fresh = (!self.fresh.callstacks.is_empty()).then(|| std::mem::take(&mut self.fresh))?;
-        // The flame chart names its slices by the same numbers.
+        let is_any = !self.fresh.callstacks.is_empty() || !self.fresh.function_names.is_empty();
+        let fresh = is_any.then(|| std::mem::take(&mut self.fresh))?;
+        // Slices are named by the same numbers.
         Some(Box::new(InternedData { event_names: fresh.function_names.clone(), ..fresh }))
     }
 }

@@ -7,6 +7,9 @@ use super::proto::track_descriptor as part;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Group {
     Process(u32),
+    /// Those that a process sets itself.
+    Program(u32),
+    Thread(super::Thread),
     /// By its title.
     Gpu(String),
     Node,
@@ -17,6 +20,7 @@ pub enum Unit {
     Bytes,
     Count,
     Named(&'static str),
+    Unknown,
 }
 
 /// A counter track within its group. Tracks are ordered as they first get a value.
@@ -51,6 +55,7 @@ pub fn counter(counter: &Counter, parent: u64) -> TrackDescriptor {
     let (unit, unit_name) = match counter.unit {
         Unit::Bytes => (Some(3), None),
         Unit::Count => (Some(2), None),
+        Unit::Unknown => (None, None),
         Unit::Named(name) => (None, Some(name.to_owned())),
     };
     TrackDescriptor {

@@ -1,19 +1,21 @@
 //! Turns what happened in a run into packets.
 
-use super::chart::{self, Chart, Edge};
+use super::chart::{self, Chart};
 use super::file::TraceFile;
-use super::proto::track_event::{Annotation, Type};
-use super::proto::{self, CpuSpan, PerfSample, ProcessTree, TracePacket, TrackDescriptor, TrackEvent, process_tree};
+use super::output::{Observer, Output, Rows, labelled};
+use super::proto::track_event::Type;
+use super::proto::{self, CpuSpan, Hidden, PerfSample, ProcessTree, TracePacket, TrackEvent, process_tree};
 use super::proto::{loss::Cause, trace_packet::Data};
+use super::rewrite::Edits;
 use super::stacks::{FrameId, Stacks};
 use super::tracks::{self, Counter, Group};
 use crate::sys::clock::SECOND;
+use crate::wire::Kind;
 use rustc_hash::FxHashMap;
+use std::path::Path;
 
-/// Is shown each packet as it is written, so that the summary and `rprof report` cannot disagree.
-pub trait Observer {
-    fn observe(&mut self, packet: &TracePacket);
-}
+/// The track of the run as a whole, which is the first.
+pub(super) const RUN_TRACK: u64 = 1;
 
 /// Numbers that are unique within the trace, even where the kernel has reused its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,85 +27,40 @@ pub struct Thread {
 #[derive(Default)]
 struct GroupTracks {
     uuid: u64,
-    /// Each counter's track and last value.
-    counters: FxHashMap<Counter, (u64, f64)>,
+    /// Each counter's track, and its latest time and value.
+    counters: FxHashMap<Counter, (u64, u64, f64)>,
 }
 
-/// Numbers tracks and writes packets.
-struct Output<O> {
-    file: TraceFile,
-    observer: O,
-    tracks: u64,
-    slices: u64,
+struct ThreadTracks {
+    uuid: u64,
+    /// The tracks below it, by title.
+    children: Vec<(&'static str, u64)>,
 }
 
 pub struct Writer<O> {
-    out: Output<O>,
+    pub(super) out: Output<O>,
     pub stacks: Stacks,
+    /// Each one's kind and interned name.
+    pub(super) labels: Vec<(Kind, u64)>,
     period: u64,
     groups: FxHashMap<Group, GroupTracks>,
+    /// Each one's track, and its ranges.
+    processes: FxHashMap<u32, (u64, Rows)>,
+    threads: FxHashMap<Thread, ThreadTracks>,
     charts: FxHashMap<Thread, (u64, Chart)>,
-    /// The track of the run as a whole.
-    run: u64,
-    /// Rows of the `Commands` track, and when each is free again.
-    lanes: Vec<(u64, u64)>,
+    commands: Rows,
+    windows: Rows,
     /// The latest time so far. Of a thread's names, the one with the last time stays.
     latest: u64,
     unwritten: u64,
+    pub(super) unwritten_calls: u64,
     samples: u64,
-}
-
-impl<O: Observer> Output<O> {
-    fn packet(&mut self, packet: TracePacket) {
-        let packet = TracePacket { trusted_packet_sequence_id: Some(1), ..packet };
-        self.observer.observe(&packet);
-        self.file.push(&packet);
-    }
-
-    fn data(&mut self, timestamp: Option<u64>, data: Data) {
-        self.packet(TracePacket { timestamp, data: Some(data), ..TracePacket::default() });
-    }
-
-    fn track(&mut self, descriptor: TrackDescriptor) -> u64 {
-        self.tracks += 1;
-        let sibling_order_rank = descriptor.parent_uuid.map(|_| self.tracks as i32);
-        self.data(None, Data::TrackDescriptor(TrackDescriptor { uuid: self.tracks, sibling_order_rank, ..descriptor }));
-        self.tracks
-    }
-
-    fn event(&mut self, time: u64, track_uuid: u64, kind: Type, rest: TrackEvent) {
-        self.data(Some(time), Data::TrackEvent(TrackEvent { track_uuid, r#type: kind.into(), ..rest }));
-    }
-
-    fn edge(&mut self, time: u64, track: u64, edge: Edge) {
-        match edge {
-            Edge::End => self.event(time, track, Type::SliceEnd, TrackEvent::default()),
-            Edge::Begin(function) => {
-                self.slices += 1;
-                self.event(
-                    time,
-                    track,
-                    Type::SliceBegin,
-                    TrackEvent { name_iid: Some(function.into()), ..Default::default() },
-                );
-            }
-        }
-    }
-}
-
-fn labelled(name: &str, details: Vec<(&str, String)>) -> TrackEvent {
-    let annotation = |(name, string_value): (&str, String)| Annotation { name: name.to_owned(), string_value };
-    TrackEvent {
-        name: Some(name.to_owned()),
-        debug_annotations: details.into_iter().map(annotation).collect(),
-        ..Default::default()
-    }
 }
 
 impl<O: Observer> Writer<O> {
     pub fn new(file: TraceFile, observer: O, start: u64, run: proto::Run) -> Self {
         const STATE_CLEARED: u32 = 1;
-        let mut out = Output { file, observer, tracks: 0, slices: 0 };
+        let mut out = Output::new(file, observer);
         let period = run.period;
         // The same facts where the UI and its SQL can see them.
         let details = vec![
@@ -126,26 +83,54 @@ impl<O: Observer> Writer<O> {
             data,
             ..Default::default()
         });
-        let run = out.track(tracks::named("Commands", None));
-        let mut writer = Self {
+        let commands = Rows::starting_with(out.track(tracks::named("Commands", None)));
+        out.event(start, RUN_TRACK, Type::Instant, labelled("rprof", details));
+        let (stacks, labels, groups, processes, threads, charts, windows) = Default::default();
+        let (unwritten, unwritten_calls, samples) = Default::default();
+        Self {
             out,
-            stacks: Stacks::default(),
+            stacks,
+            labels,
             period,
-            groups: FxHashMap::default(),
-            charts: FxHashMap::default(),
-            run,
-            lanes: Vec::new(),
+            groups,
+            processes,
+            threads,
+            charts,
+            commands,
+            windows,
             latest: start,
-            unwritten: 0,
-            samples: 0,
-        };
-        writer.out.event(start, run, Type::Instant, labelled("rprof", details));
-        writer
+            unwritten,
+            unwritten_calls,
+            samples,
+        }
     }
 
-    /// One of rprof's own records.
+    /// One of rprof's own records, which holds for the whole run.
     pub fn record(&mut self, data: Data) {
+        self.write_fresh();
         self.out.data(None, data);
+    }
+
+    /// One that tells of what happened up to `time`, and is left out with that part of the run.
+    pub fn record_at(&mut self, time: u64, data: Data) {
+        self.write_fresh();
+        self.out.data(Some(time), data);
+    }
+
+    pub(super) fn write_fresh(&mut self) {
+        if let interned_data @ Some(_) = self.stacks.take_fresh() {
+            self.out.packet(TracePacket { interned_data, ..TracePacket::default() });
+        }
+    }
+
+    /// The number of a stack, outermost frame first, for the next record. A later one must ask again.
+    pub fn callstack(&mut self, frames: &[FrameId]) -> u64 {
+        self.stacks.callstack(frames)
+    }
+
+    fn forget_callstacks(&mut self) {
+        self.record(Data::ForgetCallstacks(true));
+        self.stacks.forget_callstacks();
     }
 
     pub fn lose(&mut self, cause: Cause, count: u64) {
@@ -165,24 +150,36 @@ impl<O: Observer> Writer<O> {
         self.out.data(Some(self.latest), Data::ProcessTree(ProcessTree { processes: Vec::new(), threads }));
     }
 
-    /// Shows the life of one program on the `Commands` track. Sibling tracks of one name merge in the UI.
+    /// Shows the life of one program on the `Commands` track.
     pub fn command(&mut self, start: u64, end: u64, name: &str, details: Vec<(&str, String)>) {
-        const MOST_LANES: usize = 512;
-        let free = self.lanes.iter().position(|(_, free)| *free <= start).or_else(|| {
-            (self.lanes.len() < MOST_LANES).then(|| {
-                let track =
-                    if self.lanes.is_empty() { self.run } else { self.out.track(tracks::named("Commands", None)) };
-                self.lanes.push((track, 0));
-                self.lanes.len() - 1
-            })
+        self.commands.draw(&mut self.out, ("Commands", None), [start, end], labelled(name, details));
+    }
+
+    pub fn window(&mut self, start: u64, end: u64) {
+        self.windows.draw(&mut self.out, ("Capture windows", None), [start, end], labelled("captured", Vec::new()));
+    }
+
+    fn process_track(&mut self, pid: u32) -> u64 {
+        self.processes.entry(pid).or_insert_with(|| (self.out.track(tracks::process(pid)), Rows::default())).0
+    }
+
+    pub(super) fn range(&mut self, pid: u32, times: [u64; 2], event: TrackEvent) {
+        let place = ("Ranges", Some(self.process_track(pid)));
+        self.processes.entry(pid).and_modify(|(_, rows)| rows.draw(&mut self.out, place, times, event));
+    }
+
+    /// A thread's own track, or the one below it that has this title.
+    pub(super) fn thread_track(&mut self, thread: Thread, title: Option<&'static str>) -> u64 {
+        let ThreadTracks { uuid, children } = self.threads.entry(thread).or_insert_with(|| ThreadTracks {
+            uuid: self.out.track(tracks::thread(thread.pid, thread.tid)),
+            children: Vec::new(),
         });
-        // With every lane taken, an instant still tells of the command.
-        let Some((track, free)) = free.map(|lane| &mut self.lanes[lane]) else {
-            return self.out.event(start, self.run, Type::Instant, labelled(name, details));
-        };
-        *free = end.max(start);
-        self.out.event(start, *track, Type::SliceBegin, labelled(name, details));
-        self.out.edge(*free, *track, Edge::End);
+        let Some(title) = title else { return *uuid };
+        children.iter().find(|child| child.0 == title).map(|child| child.1).unwrap_or_else(|| {
+            let track = self.out.track(tracks::named(title, Some(*uuid)));
+            children.push((title, track));
+            track
+        })
     }
 
     /// Leaves out a value that has not changed.
@@ -192,26 +189,25 @@ impl<O: Observer> Writer<O> {
         }
         if !self.groups.contains_key(group) {
             let uuid = match group {
-                Group::Process(pid) => {
-                    let process = self.out.track(tracks::process(*pid));
-                    self.out.track(tracks::named("Counters", Some(process)))
+                Group::Process(pid) | Group::Program(pid) => {
+                    let title = if *group == Group::Process(*pid) { "Counters" } else { "Program's counters" };
+                    let process = self.process_track(*pid);
+                    self.out.track(tracks::named(title, Some(process)))
                 }
+                Group::Thread(thread) => self.thread_track(*thread, Some("Counters")),
                 Group::Gpu(title) => self.out.track(tracks::named(title, None)),
                 Group::Node => self.out.track(tracks::named("Node", None)),
             };
             self.groups.insert(group.clone(), GroupTracks { uuid, ..GroupTracks::default() });
         }
         let Some(group) = self.groups.get_mut(group) else { return };
-        let make = |counter: &Counter| (self.out.track(tracks::counter(counter, group.uuid)), f64::NAN);
-        let (track, last) = group.counters.entry(counter).or_insert_with_key(make);
-        if std::mem::replace(last, value) != value {
-            self.out.event(
-                time,
-                *track,
-                Type::Counter,
-                TrackEvent { double_counter_value: Some(value), ..Default::default() },
-            );
+        let make = |counter: &Counter| (self.out.track(tracks::counter(counter, group.uuid)), 0, f64::NAN);
+        let (track, latest, last) = group.counters.entry(counter).or_insert_with_key(make);
+        if time < *latest || std::mem::replace(last, value) != value {
+            let event = TrackEvent { double_counter_value: Some(value), ..Default::default() };
+            self.out.event(time, *track, Type::Counter, event);
         }
+        *latest = time.max(*latest);
     }
 
     /// `frames` go outermost first. Perfetto counts rows, so the sample is written `count` times.
@@ -220,14 +216,12 @@ impl<O: Observer> Writer<O> {
             self.unwritten += u64::from(count);
             return;
         }
-        if self.stacks.forget_callstacks() {
-            self.record(Data::ForgetCallstacks(true));
+        if self.stacks.is_full() {
+            self.forget_callstacks();
         }
         let sample = PerfSample { pid: thread.pid, tid: thread.tid, callstack_iid: self.stacks.callstack(frames) };
-        let (track, chart) = self.charts.entry(thread).or_insert_with(|| {
-            let parent = self.out.track(tracks::thread(thread.pid, thread.tid));
-            (self.out.track(tracks::named("Sampled stack", Some(parent))), Chart::default())
-        });
+        let track = self.thread_track(thread, Some("Sampled stack"));
+        let (track, chart) = self.charts.entry(thread).or_insert((track, Chart::default()));
         for earlier in (0..u64::from(count)).rev() {
             let timestamp = Some(time.saturating_sub(earlier * self.period).max(chart.until().min(time)));
             let (interned_data, data) = (self.stacks.take_fresh(), Some(Data::PerfSample(sample)));
@@ -239,18 +233,25 @@ impl<O: Observer> Writer<O> {
         chart.add(time, cpu, step, functions, |time, edge| self.out.edge(time, *track, edge));
     }
 
-    pub fn span(&mut self, tid: u32, cpu: Option<u64>, program: String) {
+    pub fn span(&mut self, tid: u32, cpu: Option<u64>, hidden: u64, program: String) {
+        if hidden > 0 {
+            self.record(Data::Hidden(Hidden { tid, count: hidden }));
+        }
         self.record(Data::CpuSpan(CpuSpan { tid, cpu, program }));
     }
 
     pub fn end_thread(&mut self, thread: Thread) {
+        self.threads.remove(&thread);
+        self.groups.remove(&Group::Thread(thread));
         if let Some((track, mut chart)) = self.charts.remove(&thread) {
             chart.close(|time, edge| self.out.edge(time, track, edge));
         }
     }
 
     pub fn end_process(&mut self, pid: u32) {
+        self.processes.remove(&pid);
         self.groups.remove(&Group::Process(pid));
+        self.groups.remove(&Group::Program(pid));
     }
 
     /// Puts everything so far on disk. Slices of threads that have not run since `idle_since` are closed first.
@@ -258,9 +259,28 @@ impl<O: Observer> Writer<O> {
         for (track, chart) in self.charts.values_mut().filter(|(_, chart)| chart.until() < idle_since) {
             chart.close(|time, edge| self.out.edge(time, *track, edge));
         }
-        let unwritten = std::mem::take(&mut self.unwritten);
-        self.lose(Cause::WriteFailed, unwritten);
+        let [samples, calls] = [&mut self.unwritten, &mut self.unwritten_calls].map(std::mem::take);
+        self.lose(Cause::WriteFailed, samples);
+        self.lose(Cause::CallsUnwritten, calls);
+        if self.stacks.is_full() {
+            self.forget_callstacks();
+        }
         self.out.file.flush();
+    }
+
+    /// Writes the trace at `path` anew without what happened up to `since`, and goes on in that file.
+    pub fn keep_since(&mut self, path: &Path, since: u64) -> anyhow::Result<()>
+    where
+        O: Default,
+    {
+        self.forget_callstacks();
+        self.flush(0);
+        anyhow::ensure!(self.out.file.is_written() && path.is_file(), "it is not a file that can be written again");
+        let mut observer = O::default();
+        (self.out.file, self.samples) =
+            Edits { since: Some(since), ..Edits::default() }.apply(path, &mut observer, |_| ())?;
+        (self.out.observer, self.stacks.load) = (observer, 0);
+        Ok(())
     }
 
     /// How heavy the samples are for the UI: their number, and more for each new stack.
@@ -271,6 +291,6 @@ impl<O: Observer> Writer<O> {
     pub fn finish(mut self, time: u64, end: proto::End) -> (O, std::io::Result<()>) {
         self.flush(u64::MAX);
         self.out.data(Some(time), Data::End(end));
-        (self.out.observer, self.out.file.finish())
+        (self.out.observer, self.out.file.commit())
     }
 }

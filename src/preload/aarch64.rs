@@ -1,6 +1,7 @@
 //! What the library needs in aarch64 assembly. `x86_64.rs` describes each item.
 
 use super::thread::{self, Local};
+use crate::unwind::{Registers, arch::SP};
 use core::arch::{asm, global_asm, naked_asm};
 use core::ffi::c_void;
 
@@ -55,6 +56,16 @@ pub unsafe extern "C" fn leave_stack(top: usize) -> ! {
         "ldp x29, x30, [sp], 96",
         "ret",
     )
+}
+
+pub unsafe fn caller(top: usize) -> Registers {
+    // SAFETY: these are the words that `call_on_stack` has stored.
+    let (sp, saved) = unsafe { (*((top - 16) as *const u64), **((top - 16) as *const *const [u64; 12])) };
+    let mut registers = Registers::default();
+    [29, 30].into_iter().chain(19..).zip(saved).for_each(|(register, value)| registers.set(register, Some(value)));
+    registers.set(SP, Some(sp + 96));
+    registers.pc = saved[1];
+    registers
 }
 
 #[unsafe(naked)]

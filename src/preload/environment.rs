@@ -3,7 +3,7 @@
 use super::lookup::Strings;
 use super::memory::Scratch;
 use super::sync::Global;
-use crate::wire::{SESSION_VARIABLE, Session, is_library, preload_entries};
+use crate::wire::{SESSION_VARIABLE, Session, Source, is_library, preload_entries};
 use core::ffi::{CStr, c_char};
 use core::fmt::Write;
 
@@ -20,6 +20,10 @@ unsafe extern "C" {
 
 pub fn session() -> Option<Session> {
     SESSION.get()
+}
+
+pub fn wants(source: Source) -> bool {
+    session().is_some_and(|session| session.sources.has(source))
 }
 
 pub fn current() -> Strings {
@@ -106,7 +110,10 @@ pub fn with_library<T>(list: &[*const c_char], start: impl FnOnce(Strings) -> T)
     let (theirs, library) = (find(list, PRELOAD).unwrap_or_default(), LIBRARY.get().to_bytes());
     let ours = if carries_us(list).0 { &[] } else { library };
     let mut small = [0; 384];
-    let mut scratch = Scratch::new(&mut small, 8 * (list.len() + 3) + theirs.len() + ours.len() + 160)?;
+    let mut scratch = Scratch::new(
+        &mut small,
+        8 * (list.len() + 3) + theirs.len() + ours.len() + 64 + 17 * size_of::<Session>() / 8,
+    )?;
     let (pointers, mut text) = scratch.split(list.len() + 3)?;
     let preload = text.entry([PRELOAD.as_bytes(), b"=", theirs, b":", ours])?;
     write!(text, "{SESSION_VARIABLE}={}{HIDDEN}", session()?).ok()?;

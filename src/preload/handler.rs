@@ -2,18 +2,15 @@
 //! a thread's own stack makes no system call.
 
 use super::hooks::{seccomp, signals};
-use super::memory::Reader;
 use super::thread::{self, Slot};
 use super::timer::{self, Cause, SignalInfo};
-use super::{arch, environment, lookup, modules};
+use super::{arch, environment, lookup, process, stack};
 use crate::sys::clock;
-use crate::unwind::{self, Cache, Recipe, Registers, Space, Stack};
-use crate::wire::{Frame, Record, Tally};
+use crate::unwind::{self, Registers, Stack};
+use crate::wire::{Record, Tally};
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
-
-static CACHE: Cache<4096> = Cache::new();
+use core::sync::atomic::Ordering::Relaxed;
 
 /// Each frame walked earns the thread this many nanoseconds of rest, which keeps even the deepest recursion at
 /// the highest rate from costing over a twentieth. Samples that fall in a rest repeat the last stack.
@@ -29,8 +26,8 @@ pub struct Sampler {
     taken: Cell<u32>,
     /// The depth of the last stack that the ring took.
     depth: Cell<usize>,
-    /// How many samples are being taken right now.
-    in_progress: Cell<u32>,
+    /// While a stack is being walked: how many samples it is for.
+    in_progress: Cell<Option<u32>>,
 }
 
 impl Sampler {
@@ -38,6 +35,24 @@ impl Sampler {
         self.owed.set(environment::session().map_or(0, |session| timer::random_part(session.period, seed)));
         self.rest.set(0);
         self.depth.set(0);
+    }
+
+    /// A buffer to walk into, and the one that holds the last sample.
+    ///
+    /// # Safety
+    /// The slot is this thread's, and no signal can come while the buffers are in use.
+    pub unsafe fn buffers<'a>(&self, slot: &Slot) -> [&'a mut [u64]; 2] {
+        // SAFETY: by the contract above.
+        let [even, odd] = unsafe { &mut *slot.frames() };
+        if self.taken.get().is_multiple_of(2) { [even, odd] } else { [odd, even] }
+    }
+
+    /// Runs a walk that [`abandon_sample`] may end.
+    pub fn guard<T>(&self, count: u32, walk: impl FnOnce() -> T) -> T {
+        self.in_progress.set(Some(count));
+        let result = walk();
+        self.in_progress.set(None);
+        result
     }
 }
 
@@ -63,7 +78,7 @@ pub extern "C" fn on_signal(_: c_int, info: &mut SignalInfo, context: &mut libc:
 /// If a sample is being taken on this thread, counts it as lost and returns from the handler.
 pub fn abandon_sample() {
     if let Some(slot) = thread::local().slot()
-        && let count @ 1.. = slot.sampler.in_progress.take()
+        && let Some(count) = slot.sampler.in_progress.take()
     {
         slot.ring.count(Tally::LostSamples, count.into());
         // SAFETY: `on_signal` is waiting for that stack, and no frame on it holds anything to drop.
@@ -72,7 +87,7 @@ pub fn abandon_sample() {
 }
 
 /// Through the vDSO directly, past whatever fakes the program's time.
-fn now() -> u64 {
+pub fn now() -> u64 {
     let mut time = clock::timespec(0);
     match lookup::__vdso_clock_gettime::get().or_else(lookup::__kernel_clock_gettime::get) {
         // SAFETY: the function writes one timespec.
@@ -94,6 +109,10 @@ fn sample(Interruption { slot, cause, context }: &mut Interruption) -> Option<()
     sampler.owed.set(owed.checked_rem(session.period)?);
     sampler.rest.set(sampler.rest.get().saturating_sub(elapsed));
     let count = Some(owed.checked_div(session.period)? as u32).filter(|count| *count > 0)?;
+    if !process::current()?.first_ring()?.gate().read().is_open() {
+        slot.ring.push(&Record::Hidden { count });
+        return None;
+    }
     if sampler.rest.get() > 0 && sampler.depth.get() > 0 {
         slot.ring.push(&Record::Sample { time, count, shared: sampler.depth.get() as u32, frames: &[] });
         return None;
@@ -102,16 +121,10 @@ fn sample(Interruption { slot, cause, context }: &mut Interruption) -> Option<()
     let words = (&raw const **context).cast::<u64>();
     // SAFETY: the table's places lie inside the context.
     let registers = Registers::gather(&unwind::arch::IN_CONTEXT, |place| Some(unsafe { words.add(place).read() }));
-    let stack_extent = thread::local().stack.get();
-    let mut space = Live { memory: Reader::new(stack_extent, registers.get(unwind::arch::SP)?), top: stack_extent.1 };
-    // SAFETY: only this thread's handler uses the buffers, and it is not re-entered.
-    let [even, odd] = unsafe { &mut *slot.frames() };
-    let taken = sampler.taken.get();
-    let (buffer, previous) = if taken % 2 == 0 { (even, odd) } else { (odd, even) };
-    let mut stack = Stack::new(buffer);
-    sampler.in_progress.set(count);
-    let steps = unwind::unwind(&mut space, &CACHE, &registers, &mut stack);
-    sampler.in_progress.set(0);
+    // SAFETY: the handler runs with all signals blocked.
+    let [buffer, previous] = unsafe { sampler.buffers(slot) };
+    let (taken, mut stack) = (sampler.taken.get(), Stack::new(buffer));
+    let steps = sampler.guard(count, || stack::take(&registers, &mut stack))?;
 
     let frames = stack.frames();
     let previous = previous.get(..if taken % WHOLE_EVERY == 0 { 0 } else { sampler.depth.get() })?;
@@ -129,30 +142,4 @@ fn sample(Interruption { slot, cause, context }: &mut Interruption) -> Option<()
     slot.ring.count(Tally::HandlerCalls, 1);
     slot.ring.count(Tally::HandlerTime, now().saturating_sub(time));
     Some(())
-}
-
-/// This very process.
-struct Live {
-    memory: Reader,
-    top: u64,
-}
-
-impl Space for Live {
-    #[inline(always)]
-    fn read(&mut self, address: u64) -> Option<u64> {
-        self.memory.read(address)
-    }
-
-    fn code(&self, address: u64) -> (Frame, Recipe<'_>) {
-        modules::code(address)
-    }
-
-    fn epoch(&self) -> u64 {
-        modules::EPOCH.load(Acquire)
-    }
-
-    /// The loader's entry code has no unwind information, and sits right below `argc`.
-    fn is_top(&self, sp: u64) -> bool {
-        self.top.wrapping_sub(sp) <= 32
-    }
 }

@@ -85,10 +85,14 @@ pub fn tell(message: Message) {
     Parcel::new().send(message);
 }
 
-/// Waits, for three seconds at most, until the collector has finished the trace.
+/// Waits until the collector has finished the trace.
 #[inline(never)]
 pub fn say_goodbye() {
-    let Some(socket) = Parcel::new().send(Message::Goodbye) else { return };
+    Parcel::new().send(Message::Goodbye).inspect(await_close);
+}
+
+/// Waits, for three seconds at most, until the collector has dealt with a message.
+pub fn await_close(socket: &Fd) {
     let (mut wait, mut left) =
         (libc::pollfd { fd: socket.0, events: libc::POLLIN, revents: 0 }, clock::timespec(3 * clock::SECOND));
     // SAFETY: the kernel reads and updates one pollfd and one timespec.

@@ -48,6 +48,7 @@ functions! {
     Next fexecve: fn(c_int, Strings, Strings) -> c_int;
     Next posix_spawn: fn(Pointer, *const c_char, Pointer, Pointer, Strings, Strings) -> c_int;
     Next posix_spawnp: fn(Pointer, *const c_char, Pointer, Pointer, Strings, Strings) -> c_int;
+    Next confstr: fn(c_int, *mut c_char, usize) -> usize;
     Next _exit: fn(c_int) -> ();
     Next prctl: fn(c_int, usize, usize, usize, usize) -> c_int;
     Next syscall: fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long;

@@ -17,6 +17,10 @@ pub fn map(size: usize) -> Option<usize> {
     unsafe { syscall!(SYS_mmap, 0, size, libc::PROT_READ | libc::PROT_WRITE, flags, -1_i32, 0) }.ok()
 }
 
+pub fn map_unless_confined(size: usize) -> Option<usize> {
+    (!seccomp::is_confined()).then(|| map(size))?
+}
+
 /// # Safety
 /// The range is a mapping of ours that nothing uses any more.
 pub unsafe fn unmap(address: usize, size: usize) {

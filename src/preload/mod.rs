@@ -13,15 +13,21 @@ mod builtins;
 mod environment;
 mod handler;
 mod hooks;
+mod journal;
 mod link;
 mod lookup;
 mod memory;
 mod modules;
+mod names;
 mod process;
+mod ranges;
+mod regions;
+mod stack;
 mod standalone;
 mod sync;
 mod thread;
 mod timer;
+mod window;
 
 use core::ffi::c_char;
 

@@ -3,13 +3,15 @@
 use super::hooks::{seccomp, signals};
 use super::link::{self, Parcel};
 use super::memory::{self, LARGEST_PAGE};
-use super::sync::{Global, Guard, Lock};
+use super::sync::{Global, Guard, Late, Lock};
 use super::thread::{self, Slot};
-use super::{environment, lookup, modules, standalone};
+use super::{environment, journal, lookup, modules, standalone, window};
 use crate::sys::clock;
 use crate::sys::raw::{self, Fd};
 use crate::syscall;
-use crate::wire::{FileId, MAX_RINGS, Message, RING_BYTES, Record, Ring, Tally, Usage};
+use crate::wire::{
+    Block, FileId, MAX_RINGS, MAX_UNITS, Message, RING_BYTES, Ranges, Record, Ring, Source, Tally, Usage,
+};
 use core::cell::Cell;
 use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -25,9 +27,11 @@ pub struct Process {
     /// Guards ring 0, the fields below, and writes to the module table.
     pub lock: Lock,
     first_ring: Cell<usize>,
-    /// A mapping of the start of the next unused ring, from which that ring is mapped with no descriptor.
+    /// A mapping of the start of the next unused unit, from which a block is mapped with no descriptor.
     spare: Cell<usize>,
-    rings_left: Cell<usize>,
+    units_left: Cell<usize>,
+    rings: Cell<usize>,
+    pub ranges: Late<Ranges>,
     pub slots: Cell<Option<&'static Slot>>,
     pub free_slots: Cell<Option<&'static Slot>>,
 }
@@ -65,7 +69,7 @@ pub fn start() -> Option<()> {
     if !environment::adopt() {
         standalone::start_collector();
     }
-    environment::session()?;
+    journal::TICK_SCALE.set(environment::session()?.tick_scale);
     // Go's runtime takes our signal for itself, with no call that a hook could see.
     if is_go {
         link::tell(Message::Look);
@@ -107,21 +111,22 @@ pub fn program_name() -> &'static CStr {
 impl Process {
     fn meet(&self, forked: bool) -> Option<()> {
         // Growing a file past this limit would raise SIGXFSZ.
-        let rings = (raw::limit(libc::RLIMIT_FSIZE) / RING_BYTES as u64).min(MAX_RINGS as u64) as usize;
-        self.rings_left.set(Some(rings).filter(|rings| *rings >= 2)?);
+        let units = (raw::limit(libc::RLIMIT_FSIZE) / RING_BYTES as u64).min(MAX_UNITS as u64) as usize;
+        self.units_left.set(Some(units).filter(|units| *units >= 2)?);
         let (access, seals) = (libc::PROT_READ | libc::PROT_WRITE, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW);
         // SAFETY: these calls concern a new file and a new mapping only.
         let (file, parent) = unsafe {
             let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
             let file = Fd(syscall!(SYS_memfd_create, c"rprof".as_ptr(), flags).ok()? as i32);
-            syscall!(SYS_ftruncate, file.0, rings * RING_BYTES).ok()?;
+            syscall!(SYS_ftruncate, file.0, units * RING_BYTES).ok()?;
             syscall!(SYS_fcntl, file.0, libc::F_ADD_SEALS, seals).ok()?;
             self.spare.set(syscall!(SYS_mmap, 0, LARGEST_PAGE, access, libc::MAP_SHARED, file.0, 0).ok()?);
             (file, syscall!(SYS_getppid).unwrap_or(0) as u32)
         };
         memory::advise(self.spare.get(), LARGEST_PAGE, libc::MADV_DONTFORK);
         let guard = self.lock.try_lock()?;
-        self.first_ring.set(self.map_ring()?);
+        self.first_ring.set(self.map(1)?);
+        window::prepare(self);
         let (pid, mut parcel) = (raw::getpid(), Parcel::new());
         if !forked {
             EXECUTABLE.set(raw::stat(c"/proc/thread-self/exe").map(FileId::from));
@@ -133,36 +138,48 @@ impl Process {
         }
         modules::announce(self, &guard, forked);
         parcel.add(file);
-        parcel.send(Message::Hello)?;
+        let connection = parcel.send(Message::Hello)?;
+        if environment::wants(Source::Windows) {
+            link::await_close(&connection);
+        }
         self.pid.set(pid);
         Some(())
     }
 
-    /// Maps the next ring, and the start of the one after it as the new spare.
-    fn map_ring(&self) -> Option<usize> {
-        let left = self.rings_left.get().checked_sub(1)?;
-        let size = RING_BYTES + LARGEST_PAGE;
+    /// Maps the next units, and the start of the one after them as the new spare.
+    fn map(&self, units: usize) -> Option<usize> {
+        let left = self.units_left.get().checked_sub(units)?;
+        let size = units * RING_BYTES + LARGEST_PAGE;
         // SAFETY: the spare is a mapping of ours that holds nothing yet.
-        let ring = unsafe { syscall!(SYS_mremap, self.spare.get(), LARGEST_PAGE, size, libc::MREMAP_MAYMOVE) }.ok()?;
-        self.spare.set(ring + RING_BYTES);
-        self.rings_left.set(left);
-        Some(ring)
+        let start = unsafe { syscall!(SYS_mremap, self.spare.get(), LARGEST_PAGE, size, libc::MREMAP_MAYMOVE) }.ok()?;
+        self.spare.set(start + units * RING_BYTES);
+        self.units_left.set(left);
+        Some(start)
     }
 
-    pub fn new_ring(&self, _: &Guard) -> Option<Ring<'static>> {
-        let ring = ring_at(self.map_ring()?)?;
-        ring_at(self.first_ring.get())?.count(Tally::Rings, 1);
-        Some(ring)
+    /// The address of more shared memory, which is never unmapped.
+    pub fn new_block(&self, _: &Guard, block: Block) -> Option<usize> {
+        self.rings.set(Some(self.rings.get() + usize::from(block == Block::Ring)).filter(|rings| *rings < MAX_RINGS)?);
+        let start = self.map(block.units())?;
+        if block != Block::Ring {
+            ring_at(start)?.count(Tally::Block, block as u64);
+        }
+        self.first_ring()?.count(Tally::Units, block.units() as u64);
+        Some(start)
+    }
+
+    pub fn first_ring(&self) -> Option<Ring<'static>> {
+        ring_at(self.first_ring.get())
     }
 
     /// Writes to ring 0, and tells whether there was room.
     pub fn push(&self, _: &Guard, record: &Record) -> bool {
-        ring_at(self.first_ring.get()).is_some_and(|ring| ring.push(record))
+        self.first_ring().is_some_and(|ring| ring.push(record))
     }
 }
 
-fn ring_at(address: usize) -> Option<Ring<'static>> {
-    // SAFETY: callers pass a ring that `map_ring` has mapped, and rings are never unmapped.
+pub fn ring_at(address: usize) -> Option<Ring<'static>> {
+    // SAFETY: callers pass a unit that `map` has mapped.
     Ring::new(unsafe { core::slice::from_raw_parts(address as _, RING_BYTES / 8) })
 }
 

@@ -4,7 +4,7 @@ use super::environment::{self, LIBRARY, PRELOAD};
 use super::memory::Text;
 use crate::sys::raw::{self, Fd};
 use crate::syscall;
-use crate::wire::COLLECTOR_SUFFIX;
+use crate::wire::{COLLECTOR_SUFFIX, Session};
 use core::ffi::c_char;
 use core::fmt::Write;
 
@@ -35,7 +35,7 @@ pub fn start_collector() -> Option<()> {
     }
     drop(writer);
 
-    let mut line = [0_u8; 128];
+    let mut line = [0_u8; 17 * size_of::<Session>() / 8];
     // SAFETY: the kernel writes within the buffer.
     let length = unsafe { syscall!(SYS_read, reader.0, line.as_mut_ptr(), line.len()) }.unwrap_or(0);
     environment::publish(line.get(..length)?.trim_ascii())

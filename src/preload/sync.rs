@@ -4,8 +4,8 @@ use super::arch;
 use crate::sys::clock;
 use crate::syscall;
 use core::cell::Cell;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 /// A value that is set before other threads can read it, or under a [`Lock`].
 pub struct Global<T>(pub Cell<T>);
@@ -24,6 +24,35 @@ impl<T: Copy> Global<T> {
 
     pub fn set(&self, value: T) {
         self.0.set(value);
+    }
+}
+
+/// A value in memory that is mapped at its first use. All zero before that.
+pub struct Late<T>(AtomicPtr<T>);
+
+impl<T> Late<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(core::ptr::null_mut()))
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<&'static T> {
+        // SAFETY: see `get_or`.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+
+    /// Of two threads that race, one's mapping stays unused.
+    ///
+    /// # Safety
+    /// `map` gives the address of a valid `T` that is never unmapped.
+    #[inline(always)]
+    pub unsafe fn get_or(&self, map: impl FnOnce() -> Option<usize>) -> Option<&'static T> {
+        #[cold]
+        fn fill<T>(late: &Late<T>, map: impl FnOnce() -> Option<usize>) -> Option<&'static T> {
+            let _ = late.0.compare_exchange(core::ptr::null_mut(), map()? as _, AcqRel, Acquire);
+            late.get()
+        }
+        self.get().or_else(|| fill(self, map))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::handler::Sampler;
 use super::hooks::{altstack, seccomp, signals};
+use super::journal::{self, Pen};
 use super::process::{self, Process};
 use super::sync::Guard;
 use super::timer::Timer;
@@ -10,7 +11,7 @@ use crate::sys::clock::{self, Cpu};
 use crate::sys::raw;
 use crate::syscall;
 use crate::unwind::Stack;
-use crate::wire::{Message, RING_BYTES, Record, Ring, ThreadState};
+use crate::wire::{Block, Journal, Message, RING_BYTES, Record, Ring, ThreadState};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -26,6 +27,9 @@ const BLOCK_BYTES: usize = FRAME_BYTES + ALTSTACK_BYTES + HANDLER_STACK_BYTES;
 /// A thread's own variables. All zero at first.
 pub struct Local {
     slot: Cell<Option<&'static Slot>>,
+    pub pen: Cell<Option<Pen>>,
+    /// While it writes its journal: an address in the writer's frame.
+    pub writing: Cell<usize>,
     /// The addresses that its stack may span.
     pub stack: Cell<(u64, u64)>,
     /// The mask that the program believes it has, where that differs from the real one by our signal.
@@ -49,6 +53,8 @@ pub struct Start {
 #[repr(align(64))]
 pub struct Slot {
     pub ring: Ring<'static>,
+    /// Made when a thread first needs one.
+    pub journal: Cell<Option<&'static Journal>>,
     pub timer: Timer,
     pub sampler: Sampler,
     /// The running thread, or 0.
@@ -74,6 +80,7 @@ impl Local {
     /// From here on the handler leaves the slot alone.
     pub fn forget_slot(&self) {
         self.slot.set(None);
+        self.pen.set(None);
         compiler_fence(SeqCst);
     }
 }
@@ -86,18 +93,19 @@ impl Slot {
             return Some(slot);
         }
         let block = memory::map(BLOCK_BYTES)?;
-        let Some(ring) = process.new_ring(&guard) else {
+        let Some(ring) = process.new_block(&guard, Block::Ring).and_then(process::ring_at) else {
             // SAFETY: the block is unused.
             unsafe { memory::unmap(block, BLOCK_BYTES) };
             return None;
         };
         memory::advise(block, BLOCK_BYTES, libc::MADV_NOHUGEPAGE);
         let place = (block + BLOCK_BYTES - size_of::<Self>()) as *mut Self;
-        let (timer, sampler, tid, handover, was_filling, next_free) = Default::default();
+        let (journal, timer, sampler, tid, handover, was_filling, next_free) = Default::default();
         // SAFETY: the place is aligned, inside the block, and never unmapped.
         let slot = unsafe {
             place.write(Self {
                 ring,
+                journal,
                 timer,
                 sampler,
                 tid,
@@ -191,6 +199,7 @@ extern "C" fn ending(round: *mut c_void) {
     let Some((process, slot)) = process::current().zip(local().slot()).filter(|_| !seccomp::is_confined()) else {
         return;
     };
+    journal::leave();
     local().forget_slot();
     slot.timer.delete();
     slot.ring.push(&Record::ThreadEnd(own_state(slot)));

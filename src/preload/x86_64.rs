@@ -1,6 +1,7 @@
 //! What the library needs in x86-64 assembly.
 
 use super::thread::{self, Local};
+use crate::unwind::{Registers, arch::SP};
 use core::arch::{asm, global_asm, naked_asm};
 use core::ffi::c_void;
 
@@ -51,6 +52,17 @@ pub unsafe extern "C" fn call_on_stack(argument: *mut c_void, function: unsafe e
 #[unsafe(naked)]
 pub unsafe extern "C" fn leave_stack(top: usize) -> ! {
     naked_asm!("mov rsp, [rdi - 16]", "pop r15", "pop r14", "pop r13", "pop r12", "pop rbx", "pop rbp", "ret")
+}
+
+/// The registers of the function whose [`call_on_stack`] is in progress on the stack that ends at `top`.
+pub unsafe fn caller(top: usize) -> Registers {
+    // SAFETY: by the contract above, these are the words that it has pushed.
+    let (sp, [saved @ .., pc]) = unsafe { (*((top - 16) as *const u64), **((top - 16) as *const *const [u64; 7])) };
+    let mut registers = Registers::default();
+    [15, 14, 13, 12, 3, 6].into_iter().zip(saved).for_each(|(register, value)| registers.set(register, Some(value)));
+    registers.set(SP, Some(sp + 56));
+    registers.pc = pc;
+    registers
 }
 
 /// A new thread's first function. It jumps to the program's own, so no frame of ours stays on the stack.

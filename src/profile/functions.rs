@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// Times are in nanoseconds of CPU.
+#[derive(Clone)]
 pub struct Function {
     pub name: String,
     /// The file name of the executable or library.
@@ -50,6 +51,10 @@ impl Functions {
             let functions = callstack.frame_ids.iter().filter_map(|frame| self.frames.get(frame).copied());
             self.stacks.insert(callstack.iid, functions.collect());
         }
+    }
+
+    pub fn name(&self, iid: u64) -> &str {
+        self.names.get(&iid).map_or("", |name| name)
     }
 
     pub fn stack(&self, callstack: u64) -> Option<Stack> {

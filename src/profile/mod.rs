@@ -1,12 +1,14 @@
 //! The model between a trace and the answers: built from packets alone, as they are written or read back.
 
+mod calls;
 mod functions;
 mod shares;
 
+pub use calls::{Calls, Named};
 pub use functions::Function;
 pub use shares::agrees;
 
-use crate::perfetto::proto::{End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
+use crate::perfetto::proto::{Captured, End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
 use crate::perfetto::{self, CUT_FRAME, Ending, FORMAT_VERSION, Observer};
 use anyhow::{Context, Result, ensure};
 use functions::Functions;
@@ -20,6 +22,9 @@ pub struct Profile {
     /// `None` if the trace was cut short.
     pub end: Option<End>,
     pub wall: u64,
+    /// If only a part of the run was captured: how much, and whether the capture was still going on.
+    pub captured: Option<Captured>,
+    /// Of the part that was captured. If that is not all, only samples tell it.
     pub cpu: u64,
     pub samples: u64,
     /// Those that were sampled, by falling self time.
@@ -30,6 +35,7 @@ pub struct Profile {
     pub distrusted: u64,
     /// How many stacks could not be followed to their end, by the library in which they stop.
     pub cut_stacks: Vec<(String, u64)>,
+    pub calls: Calls,
     pub losses: BTreeMap<Cause, u64>,
     pub notes: Vec<String>,
     pub gpus: Vec<Gpu>,
@@ -42,6 +48,8 @@ pub struct Builder {
     last_time: u64,
     functions: Functions,
     shares: Shares,
+    calls: Calls,
+    captured: Option<Captured>,
     samples: u64,
     cut_stacks: BTreeMap<String, u64>,
     losses: BTreeMap<Cause, u64>,
@@ -69,6 +77,16 @@ impl Observer for Builder {
                 self.shares.sample(sample.tid, stack);
             }
             Some(Data::CpuSpan(span)) => self.shares.close(span),
+            Some(Data::Hidden(hidden)) => {
+                let thinned_by = self.run.as_ref().and_then(|(_, run)| run.thinned_by).unwrap_or(1).max(1);
+                self.shares.hide(hidden.tid, hidden.count / u64::from(thinned_by));
+            }
+            Some(Data::Captured(more)) => {
+                let time = self.captured.map_or(0, |captured| captured.time).saturating_add(more.time);
+                self.captured = Some(Captured { time, ..*more });
+            }
+            Some(Data::CallTotals(totals)) => self.calls.add(totals, &self.functions),
+            Some(Data::Waited(waited)) => self.calls.add_waited(waited),
             Some(Data::ForgetCallstacks(_)) => self.functions.forget_stacks(),
             Some(Data::Loss(loss)) => {
                 let total = self.losses.entry(loss.cause()).or_default();
@@ -89,7 +107,9 @@ impl Builder {
         ensure!(version <= FORMAT_VERSION, "it has format {version}; upgrade to rprof {} or later", by.escape_debug());
         let (times, distrusted) = self.shares.finish();
         let sampled: f64 = times.values().map(|time| time.own).sum();
-        let cpu = self.end.as_ref().map_or(sampled as u64 + distrusted, |end| end.user.saturating_add(end.system));
+        let whole_run = self.end.as_ref().filter(|_| self.captured.is_none());
+        let cpu =
+            whole_run.map_or((sampled as u64).saturating_add(distrusted), |end| end.user.saturating_add(end.system));
         // Samples that no span covers count a period each, which can add up to a little over the exact total.
         let scale = (cpu as f64 / sampled).min(1.0);
         let mut functions = self.functions.with_times(&times, scale);
@@ -101,6 +121,8 @@ impl Builder {
             wall: self.end.as_ref().map_or(self.last_time.saturating_sub(start), |end| end.wall),
             run,
             end: self.end,
+            captured: self.captured,
+            calls: self.calls.finish(),
             cpu,
             samples: self.samples,
             functions,

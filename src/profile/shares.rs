@@ -28,6 +28,8 @@ const FEWEST_ALONE: u64 = 25;
 struct Tally {
     counts: Times,
     samples: u64,
+    /// Samples that were not taken, as they fell outside the capture windows.
+    hidden: u64,
     cpu: u64,
 }
 
@@ -74,6 +76,11 @@ impl Shares {
         }
     }
 
+    pub fn hide(&mut self, tid: u32, count: u64) {
+        let tally = self.open.entry(tid).or_default();
+        tally.hidden = tally.hidden.saturating_add(count);
+    }
+
     pub fn close(&mut self, span: &CpuSpan) {
         let tally = self.open.remove(&span.tid).unwrap_or_default();
         match span.cpu {
@@ -83,16 +90,19 @@ impl Shares {
                 let pool = self.pools.entry(span.program.clone()).or_default();
                 add(&mut pool.counts, &tally.counts, 1.0);
                 pool.samples += tally.samples;
+                pool.hidden = pool.hidden.saturating_add(tally.hidden);
                 pool.cpu = pool.cpu.saturating_add(cpu);
             }
         }
     }
 
     fn settle(&mut self, tally: Tally) {
-        if agrees(tally.samples, tally.cpu, self.period) {
-            add(&mut self.times, &tally.counts, tally.cpu as f64 / tally.samples as f64);
+        let all = tally.samples.saturating_add(tally.hidden);
+        let weight = tally.cpu as f64 / all as f64;
+        if agrees(all, tally.cpu, self.period) {
+            add(&mut self.times, &tally.counts, weight);
         } else if tally.samples > 0 {
-            self.distrusted = self.distrusted.saturating_add(tally.cpu);
+            self.distrusted = self.distrusted.saturating_add((weight * tally.samples as f64).round() as u64);
         }
     }
 

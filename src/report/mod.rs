@@ -3,5 +3,7 @@
 mod summary;
 mod table;
 pub mod text;
+mod views;
 
 pub use summary::{Layout, losses, summary};
+pub use views::View;

@@ -1,9 +1,9 @@
 //! The one screen that follows a run, and that `rprof report` prints again.
 
-use super::table::{self, Column};
-use super::text::{bytes, count, duration, energy, fit, percent, plain, quoted};
+use super::text::{bytes, count, duration, energy, fit, plain, quoted};
+use super::views;
 use crate::perfetto::proto::{Gpu, gpu::Use, loss::Cause};
-use crate::profile::{Function, Profile};
+use crate::profile::{Function, Named, Profile};
 use crate::symbols::is_c_library;
 use crate::sys::clock::SECOND;
 use std::path::Path;
@@ -20,7 +20,14 @@ pub fn summary(profile: &Profile, trace: &Path, layout: &Layout) -> String {
     let path =
         if trace.as_os_str().as_encoded_bytes().starts_with(b"-") { Path::new(".").join(trace) } else { trace.into() };
     let next = vec![format!("  Next: rprof open {}", plain(&quoted(&path.to_string_lossy())))];
-    let parts = [totals(profile, layout.width), functions(profile, layout), gpus(profile), remarks, next];
+    let parts = [
+        totals(profile, layout.width),
+        functions(profile, layout),
+        regions(profile, layout),
+        gpus(profile),
+        remarks,
+        next,
+    ];
     parts.iter().filter(|part| !part.is_empty()).map(|part| part.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
 
@@ -32,10 +39,14 @@ fn totals(profile: &Profile, width: usize) -> Vec<String> {
         Some((Some(status @ 1..), _)) => format!(" (exit status {status})"),
         _ => String::new(),
     };
-    let mut cpu = duration(profile.cpu);
+    let whole_cpu = end.map_or(profile.cpu, |end| end.user.saturating_add(end.system));
+    let mut cpu = duration(whole_cpu);
+    let captured = profile.captured.map(|captured| {
+        format!("{}, with about {} of CPU time; the tables cover that", duration(captured.time), duration(profile.cpu))
+    });
     let mut sampling = format!("{} at {} Hz", profile.samples, (SECOND + profile.run.period / 2) / profile.run.period);
     if let Some(end) = end {
-        let cores = profile.cpu as f64 / profile.wall.max(1) as f64;
+        let cores = whole_cpu as f64 / profile.wall.max(1) as f64;
         cpu += &format!(" ({} user, {} system)", duration(end.user), duration(end.system));
         // Survivors' time is in the total, but not in the wall time.
         cpu.extend(end.survivors.is_empty().then(|| format!(", {cores:.2} cores")));
@@ -45,9 +56,10 @@ fn totals(profile: &Profile, width: usize) -> Vec<String> {
     let largest = if end.is_some_and(|end| end.processes > 1) { " (largest process)" } else { "" };
     let rows = [
         ("Wall time", Some(duration(profile.wall))),
-        ("CPU time", Some(cpu)),
+        ("CPU time", Some(cpu).filter(|_| end.is_some() || captured.is_none())),
         ("Peak memory", end.and_then(|end| end.peak_memory).map(|peak| bytes(peak) + largest)),
         ("CPU energy", end.and_then(|end| end.cpu_energy_joules).map(|joules| energy(joules) + " (whole node)")),
+        ("Captured", captured),
         ("Samples", Some(sampling)),
     ];
     let title = format!("rprof: {}{fate}", fit(&plain(&command), width.saturating_sub(7 + fate.len()).max(20)));
@@ -60,28 +72,24 @@ fn totals(profile: &Profile, width: usize) -> Vec<String> {
 fn functions(profile: &Profile, layout: &Layout) -> Vec<String> {
     /// The callers with the most total time follow, as they are often the better place to look.
     const CALLERS: usize = 3;
-    let row = |function: &Function| {
-        let [own, total] =
-            [function.self_time, function.total_time].map(|time| [percent(time, profile.cpu), duration(time)]);
-        let ([own_share, own], [total_share, total]) = (own, total);
-        [own_share, own, total_share, total, function.name.clone(), function.library.clone()]
-    };
     let hot = profile.functions.iter().take(layout.top).take_while(|function| function.self_time > 0).count();
     let is_start_up = |function: &Function| function.name == "_start" || is_c_library(&function.library);
     let mut callers: Vec<_> = profile.functions[hot..].iter().filter(|function| !is_start_up(function)).collect();
     // Of a chain of wrappers with the same total, one is enough.
     callers.sort_by_key(|function| (std::cmp::Reverse(function.total_time), function.name != "main"));
     callers.dedup_by(|later, earlier| later.total_time > earlier.total_time - earlier.total_time / 20);
-    let mut rows: Vec<_> = profile.functions[..hot].iter().chain(callers.into_iter().take(CALLERS)).map(row).collect();
-    if hot > 0 && profile.not_sampled * 200 > profile.cpu {
-        let (name, time) = ("[not sampled]".into(), profile.not_sampled);
-        let place = profile.functions[..hot].partition_point(|function| function.self_time > time);
-        rows.insert(place, row(&Function { name, library: String::new(), self_time: time, total_time: time }));
+    let mut rows: Vec<_> = profile.functions[..hot].iter().chain(callers.into_iter().take(CALLERS)).cloned().collect();
+    if let Some(rest) = views::not_sampled(profile).filter(|_| hot > 0 && profile.not_sampled * 200 > profile.cpu) {
+        rows.insert(profile.functions[..hot].partition_point(|function| function.self_time > rest.self_time), rest);
     }
-    let [number, text] = [Column::Number, Column::Text];
-    let columns =
-        [("Self", number), ("", number), ("Total", number), ("", number), ("Function", text), ("Library", text)];
-    if rows.is_empty() { Vec::new() } else { table::render(columns, &rows, layout.width) }
+    views::functions(profile, &rows).text(layout.width)
+}
+
+fn regions(profile: &Profile, layout: &Layout) -> Vec<String> {
+    let timed: Vec<Named> = profile.calls.names.iter().filter(|named| named.total_time > 0).cloned().collect();
+    let shown = timed.len().min(layout.top.div_ceil(2));
+    let more = (shown < timed.len()).then(|| format!("  {} more: rprof report --by region", timed.len() - shown));
+    views::calls(&timed[..shown]).text(layout.width).into_iter().chain(more).collect()
 }
 
 fn gpus(profile: &Profile) -> Vec<String> {
@@ -120,7 +128,7 @@ fn gpu_line(gpu: &Gpu) -> String {
 /// What is missing from the profile, each with its cause and its remedy.
 pub fn losses(profile: &Profile) -> Vec<String> {
     let mut lines = Vec::new();
-    if profile.end.is_none() {
+    if profile.end.is_none() && profile.captured.is_none_or(|captured| captured.is_open) {
         lines.push(
             "the end of the run: the trace stops early, as rprof was killed, is still running, or could not write"
                 .into(),
@@ -138,6 +146,14 @@ pub fn losses(profile: &Profile) -> Vec<String> {
         Cause::RecordsDropped => {
             format!("{number} records of threads and libraries: rprof fell behind; give it a free core")
         }
+        Cause::CallsMissed => format!(
+            "{number} calls: they came from signal handlers, threads that rprof could not follow or a seccomp sandbox, \
+             or too many ranges were open (4,095 at most)"
+        ),
+        Cause::EntriesDropped => format!("{number} records of allocations or events: rprof fell behind; give it a free core"),
+        Cause::TooDeep => format!("the times of {number} calls, nested over 8,192 deep; is each region ended?"),
+        Cause::ArgumentsDropped => format!("{number} arguments of regions: there was no room; give fewer or shorter ones"),
+        Cause::CallsUnwritten => format!("{number} slices, though not their totals: the trace could not be written fast enough; use -o on a local disk"),
         Cause::RingOverwritten => {
             format!("samples in {number} damaged buffers: the program wrote over rprof's memory; check it with ASan")
         }
@@ -166,6 +182,18 @@ fn notes(profile: &Profile) -> Vec<String> {
     if unexplained * 10 > profile.cpu && unexplained > 10 * profile.run.period {
         let causes = "starting and ending processes, or in threads that ended before they were found";
         notes.push(format!("{} of CPU time has no samples; it is usually spent {causes}", duration(unexplained)));
+    }
+    if profile.calls.undrawn > 0 {
+        let (number, longest) = (profile.calls.undrawn, duration(profile.calls.longest_undrawn));
+        notes.push(format!(
+            "{number} calls, none over {longest}, are too many for the timeline; the totals have them all"
+        ));
+    }
+    if profile.captured.is_some_and(|captured| captured.time == 0) {
+        notes.push("nothing was captured: no window opened; check --delay, --start-paused and --only-region".into());
+    }
+    if profile.run.last.is_some() && !profile.gpus.is_empty() {
+        notes.push("the GPU totals are not cut by --last".into());
     }
     notes.extend(profile.run.thinned_by.map(|factor| {
         format!("1 in {factor} samples was kept, so that the UI can open the trace (see --max-samples)")

@@ -60,3 +60,38 @@ pub fn tick() -> u64 {
     let _ = unsafe { syscall!(SYS_clock_getres, Cpu::Ticks.of_thread(0), &raw mut resolution) };
     Some(nanoseconds(resolution)).filter(|tick| *tick >= MILLISECOND).unwrap_or(10 * MILLISECOND)
 }
+
+/// The processor's own counter, which costs half of what [`now`] does through the vDSO. It is multiplied by `scale`,
+/// so that it gains between one and [`TICKS_APART`] a nanosecond.
+#[inline(always)]
+pub fn ticks(scale: u64) -> u64 {
+    let count: u64;
+    // SAFETY: reads a register.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        {
+            count = core::arch::x86_64::_rdtsc();
+        }
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("mrs {}, cntvct_el0", out(reg) count, options(nostack, nomem, preserves_flags));
+    }
+    count.wrapping_mul(scale)
+}
+
+/// Readings of [`ticks`] that are this far apart fall in different nanoseconds.
+pub const TICKS_APART: u64 = 8;
+/// Where the counter cannot be trusted, nanoseconds times this stand in for it.
+pub const TICKS_BY_CLOCK: u64 = 4;
+
+/// The scale for [`ticks`].
+pub fn tick_scale() -> u64 {
+    #[cfg(target_arch = "aarch64")]
+    {
+        let rate: u64;
+        // SAFETY: reads a register.
+        unsafe { core::arch::asm!("mrs {}, cntfrq_el0", out(reg) rate, options(nostack, nomem, preserves_flags)) };
+        (2 * SECOND).div_ceil(rate.max(1))
+    }
+    #[cfg(target_arch = "x86_64")]
+    1
+}

@@ -1,56 +1,7 @@
-//! The records in a ring. Each is a header word (a mark, the kind, the length), fixed words, and a tail.
+//! The records in a process's ring and in its threads' rings.
 
-use super::Corrupt;
-
-const MARK: u64 = 0x7270 << 48;
-
-/// One entry of a stack: a place in a module's file, which outlives the mapping, or else a bare address.
-/// The place of a caller lies inside its call instruction, not after it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Frame {
-    InModule {
-        module: u32,
-        address: u64,
-    },
-    Bare(u64),
-    Kernel(u64),
-    /// The unwinder found no way on from here; always the outermost frame.
-    Cut,
-    /// Frames from the middle of a very deep stack are left out here.
-    Omitted,
-}
-
-impl Frame {
-    pub const MAX_MODULE: u32 = (1 << 22) - 1;
-    const ADDRESS_BITS: u32 = 40;
-    const BARE: u64 = 1 << 62;
-
-    pub const fn pack(self) -> u64 {
-        match self {
-            Self::Cut => 0,
-            Self::Omitted => 1,
-            Self::InModule { module, address } => {
-                (module as u64) << Self::ADDRESS_BITS | address & ((1 << Self::ADDRESS_BITS) - 1)
-            }
-            Self::Bare(address) => Self::BARE | address & (Self::BARE - 1),
-            Self::Kernel(address) => address | 1 << 63,
-        }
-    }
-
-    /// Modules are numbered from 1.
-    pub const fn unpack(word: u64) -> Self {
-        match word {
-            0 => Self::Cut,
-            1 => Self::Omitted,
-            _ if word >> 63 == 1 => Self::Kernel(word),
-            _ if word & Self::BARE != 0 => Self::Bare(word - Self::BARE),
-            _ => Self::InModule {
-                module: (word >> Self::ADDRESS_BITS) as u32,
-                address: word & ((1 << Self::ADDRESS_BITS) - 1),
-            },
-        }
-    }
-}
+use super::Tally;
+use super::framing::{Framed, Tail, bytes, halves, pair};
 
 /// Tells a file from one that has since taken its path, or its inode. All zero for the vDSO.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -144,6 +95,10 @@ pub enum Record<'a> {
         shared: u32,
         frames: &'a [u64],
     },
+    /// So many periods passed outside the capture windows.
+    Hidden {
+        count: u32,
+    },
     Exit {
         time: u64,
         status: u32,
@@ -151,19 +106,10 @@ pub enum Record<'a> {
     },
 }
 
-enum Tail<'a> {
-    Words(&'a [u64]),
-    Bytes(&'a [u8]),
-}
-
-const fn pair(low: u32, high: u32) -> u64 {
-    low as u64 | (high as u64) << 32
-}
-
-impl<'a> Record<'a> {
+impl<'a> Framed<'a> for Record<'a> {
     #[inline(always)]
     fn with_parts<T>(&self, take: impl FnOnce(u64, &[u64], Tail) -> T) -> T {
-        let none = Tail::Words(&[]);
+        let none = Tail::NONE;
         match *self {
             Self::Start { time, pid, parent, forked, executable, arguments } => take(
                 1,
@@ -176,58 +122,29 @@ impl<'a> Record<'a> {
             Self::ThreadBegin(state) => take(3, &state.encode(), none),
             Self::ThreadEnd(state) => take(4, &state.encode(), none),
             Self::ThreadSeen(state) => take(5, &state.encode(), none),
-            Self::Sample { time, count, shared, frames } => take(6, &[time, pair(count, shared)], Tail::Words(frames)),
+            Self::Sample { time, count, shared, frames } => {
+                take(6, &[time, pair(count, shared)], Tail::Words([frames, &[]]))
+            }
+            Self::Hidden { count } => take(8, &[count.into()], none),
             Self::Exit { time, status, usage } => {
                 take(7, &[time, status.into(), usage.user, usage.system, usage.peak_memory], none)
             }
         }
     }
 
-    /// The encoded length.
-    pub fn words(&self) -> usize {
-        self.with_parts(|_, fixed, tail| match tail {
-            Tail::Words(words) => 1 + fixed.len() + words.len(),
-            Tail::Bytes(bytes) => 2 + fixed.len() + bytes.len().div_ceil(8),
-        })
-    }
-
-    pub fn encode(&self, mut put: impl FnMut(u64)) {
-        let length = self.words() as u64;
-        self.with_parts(|kind, fixed, tail| {
-            put(MARK | kind << 32 | length);
-            fixed.iter().copied().for_each(&mut put);
-            match tail {
-                Tail::Words(words) => words.iter().copied().for_each(put),
-                Tail::Bytes(bytes) => {
-                    put(bytes.len() as u64);
-                    let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
-                    bytes.chunks(8).map(word).for_each(put);
-                }
-            }
-        });
-    }
-
-    /// The records in `words`. Nothing after the first damaged one can be trusted, so it is the last item.
-    pub fn decode_all(mut words: &'a [u64]) -> impl Iterator<Item = Result<Self, Corrupt>> {
-        core::iter::from_fn(move || {
-            let header = *words.first()?;
-            let record = words.split_at_checked(header as u32 as usize).and_then(|(whole, rest)| {
-                words = rest;
-                Self::decode((header ^ MARK) >> 32, whole.get(1..)?)
-            });
-            if record.is_none() {
-                words = &[];
-            }
-            Some(record.ok_or(Corrupt))
-        })
+    fn loss(&self) -> (Tally, u64) {
+        match *self {
+            Self::Sample { count, .. } | Self::Hidden { count } => (Tally::LostSamples, count.into()),
+            _ => (Tally::LostRecords, 1),
+        }
     }
 
     fn decode(kind: u64, body: &'a [u64]) -> Option<Self> {
         Some(match (kind, body) {
             (1, &[time, pids, forked, device, inode, ref tail @ ..]) => Self::Start {
                 time,
-                pid: pids as u32,
-                parent: (pids >> 32) as u32,
+                pid: halves(pids).0,
+                parent: halves(pids).1,
                 forked: forked != 0,
                 executable: FileId { device, inode, ..FileId::default() },
                 arguments: bytes(tail)?,
@@ -242,11 +159,12 @@ impl<'a> Record<'a> {
             (4, _) => Self::ThreadEnd(ThreadState::decode(body)?),
             (5, _) => Self::ThreadSeen(ThreadState::decode(body)?),
             (6, &[time, sizes, ref frames @ ..]) => {
-                Self::Sample { time, count: sizes as u32, shared: (sizes >> 32) as u32, frames }
+                Self::Sample { time, count: halves(sizes).0, shared: halves(sizes).1, frames }
             }
             (7, &[time, status, user, system, peak_memory]) => {
                 Self::Exit { time, status: status as u32, usage: Usage { user, system, peak_memory } }
             }
+            (8, &[count]) => Self::Hidden { count: count as u32 },
             _ => return None,
         })
     }
@@ -264,18 +182,11 @@ impl ThreadState {
     }
 }
 
-#[allow(unsafe_code)]
-fn bytes(tail: &[u64]) -> Option<&[u8]> {
-    let (length, words) = tail.split_first()?;
-    // SAFETY: any word is eight valid bytes, and both supported architectures are little-endian.
-    unsafe { words.align_to::<u8>() }.1.get(..*length as usize)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn examples() -> [Record<'static>; 7] {
+    fn examples() -> [Record<'static>; 8] {
         let state = ThreadState { tid: 7, cpu: 8, switches: 9, name: *b"a name of 16 byt" };
         [
             Record::Start {
@@ -295,43 +206,14 @@ mod tests {
             Record::ThreadBegin(state),
             Record::ThreadEnd(state),
             Record::ThreadSeen(state),
+            Record::Hidden { count: 3 },
             Record::Sample { time: 5, count: 2, shared: 3, frames: &[10, 11, 12] },
             Record::Exit { time: 6, status: 42, usage: Usage { user: 1, system: 2, peak_memory: 3 } },
         ]
     }
 
-    fn encoded() -> Vec<u64> {
-        let mut words = Vec::new();
-        examples().iter().for_each(|record| record.encode(|word| words.push(word)));
-        words
-    }
-
     #[test]
-    fn records_decode_to_what_was_encoded() {
-        assert!(Record::decode_all(&encoded()).eq(examples().map(Ok)));
-    }
-
-    #[test]
-    fn frames_unpack_to_what_was_packed() {
-        let in_module = Frame::InModule { module: Frame::MAX_MODULE, address: (1 << 40) - 1 };
-        for frame in [in_module, Frame::Bare(0), Frame::Kernel(!0 << 31), Frame::Cut, Frame::Omitted] {
-            assert_eq!(Frame::unpack(frame.pack()), frame);
-        }
-    }
-
-    #[test]
-    fn fuzzed_words_decode_to_no_more_than_they_hold() {
-        let (mut random, clean, mut rejected) = (fastrand::Rng::with_seed(2), encoded(), 0);
-        for _ in 0..200_000 {
-            let mut words = clean[..random.usize(1..=clean.len())].to_vec();
-            for _ in 0..random.usize(1..4) {
-                let index = random.usize(..words.len());
-                words[index] ^= if random.bool() { 1 << random.u32(..64) } else { random.u64(..) };
-            }
-            let records: Vec<_> = Record::decode_all(&words).collect();
-            assert!(records.iter().flatten().map(Record::words).sum::<usize>() <= words.len());
-            rejected += usize::from(records.contains(&Err(Corrupt)));
-        }
-        assert!(rejected > 100_000);
+    fn records_decode_to_what_was_encoded_and_survive_fuzzing() {
+        crate::wire::framing::check!(Record, examples());
     }
 }

@@ -5,7 +5,7 @@
 //! ring that is drained in time only ever touches its first pages. A full ring refuses; it never waits.
 //! Either side may find any value in any word, and must stay within the ring all the same.
 
-use super::Record;
+use super::{Framed, Gate};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -13,27 +13,38 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub const RING_BYTES: usize = 512 << 10;
 /// Each ring costs the target two of its 65,530 mappings. Further threads are sampled from outside.
 pub const MAX_RINGS: usize = 8192;
+/// The memory file is counted in rings' lengths, and has room for a journal beside each ring.
+pub const MAX_UNITS: usize = MAX_RINGS * (2 + size_of::<super::Journal>() / RING_BYTES);
 
 const HEAD: usize = 0;
 const BASE: usize = 1;
 const TAIL: usize = 8;
 /// The tid of a thread that the collector now samples from outside.
 const RELIEVED: usize = 9;
-const CONTROL_WORDS: usize = 16;
+const GATE: usize = 10;
+pub(super) const CONTROL_WORDS: usize = 16;
 
 /// Running totals that the writer keeps beside the records, where they cannot be dropped.
 #[derive(Clone, Copy)]
 pub enum Tally {
-    /// In ring 0: how many more rings are in use.
-    Rings = 2,
+    /// In ring 0: how many more units of the file are in use.
+    Units = 2,
     LostSamples = 3,
     LostRecords = 4,
     HandlerCalls = 5,
     HandlerTime = 6,
+    /// In the first words of each unit: the [`super::Block`] that starts there.
+    Block = 7,
+    /// In ring 0: calls of which nothing at all could be recorded.
+    MissedCalls = 11,
+    /// In ring 0: not 0 once the program has paused or resumed the capture itself.
+    Switched = 12,
+    /// In ring 0: ends of regions that had not begun.
+    Unmatched = 13,
 }
 
 /// The positions make no sense: the target has written over them.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Corrupt;
 
 #[derive(Clone, Copy)]
@@ -49,14 +60,27 @@ impl<'a> Ring<'a> {
     }
 
     pub fn tally(&self, tally: Tally) -> u64 {
-        self.control.get(tally as usize).map_or(0, |word| word.load(Relaxed))
+        self.control.get(tally as usize).map_or(0, |word| word.load(Acquire))
     }
 
     /// For the writer only.
     pub fn count(&self, tally: Tally, amount: u64) {
         if let Some(word) = self.control.get(tally as usize) {
-            word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
+            // Release: the collector that sees more units sees what they hold.
+            word.store(word.load(Relaxed).wrapping_add(amount), Release);
         }
+    }
+
+    /// For a total that any thread may add to.
+    pub fn count_shared(&self, tally: Tally) {
+        if let Some(word) = self.control.get(tally as usize) {
+            word.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// In ring 0: whether the process is being captured.
+    pub fn gate(&self) -> Gate<'a> {
+        Gate(&self.control[GATE])
     }
 
     /// For the reader: tells this thread to stop its timers, as its samples are no longer wanted.
@@ -74,12 +98,9 @@ impl<'a> Ring<'a> {
     }
 
     /// Writes a record, or counts it as lost. Samples leave an eighth of the ring to the other records.
-    pub fn push(&self, record: &Record) -> bool {
-        let (capacity, length) = (self.data.len() as u64, record.words() as u64);
-        let (room, loss) = match record {
-            Record::Sample { count, .. } => (capacity - capacity / 8, (Tally::LostSamples, u64::from(*count))),
-            _ => (capacity, (Tally::LostRecords, 1)),
-        };
+    pub fn push<'r>(&self, record: &impl Framed<'r>) -> bool {
+        let (capacity, length, loss) = (self.data.len() as u64, record.words() as u64, record.loss());
+        let room = if matches!(loss.0, Tally::LostSamples) { capacity - capacity / 8 } else { capacity };
         let head = self.control[HEAD].load(Relaxed);
         // Acquire: the collector has finished with the words below its tail.
         let used = head.wrapping_sub(self.control[TAIL].load(Acquire));
@@ -122,6 +143,7 @@ impl<'a> Ring<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::Record;
 
     fn memory(words: usize) -> Vec<AtomicU64> {
         (0..CONTROL_WORDS + words).map(|_| AtomicU64::new(0)).collect()

@@ -1,5 +1,6 @@
 //! How a process finds the collector, and what it can tell it.
 
+use super::Sources;
 use crate::sys::elf::contains;
 use core::fmt;
 
@@ -40,6 +41,11 @@ pub struct Session {
     pub period: u64,
     /// The process that started the collector itself and waits for it at exit, or 0.
     pub root: u64,
+    pub sources: Sources,
+    /// What [`crate::sys::clock::ticks`] is called with.
+    pub tick_scale: u64,
+    /// The [`super::hash`] of the only region to capture, or 0.
+    pub only_region: u64,
 }
 
 impl Session {
@@ -47,8 +53,17 @@ impl Session {
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut fields = text.split(|byte| *byte == b'-');
         let mut next = || u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok();
-        let session =
-            Self { socket: next()?, token: next()?, uid: next()?, tick: next()?, period: next()?, root: next()? };
+        let session = Self {
+            socket: next()?,
+            token: next()?,
+            uid: next()?,
+            tick: next()?,
+            period: next()?,
+            root: next()?,
+            sources: Sources(next()?),
+            tick_scale: next()?,
+            only_region: next()?,
+        };
         (session.tick > 0 && session.period > 0).then_some(session)
     }
 
@@ -65,8 +80,11 @@ impl Session {
 
 impl fmt::Display for Session {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { socket, token, uid, tick, period, root } = self;
-        write!(out, "{socket:x}-{token:x}-{uid:x}-{tick:x}-{period:x}-{root:x}")
+        let Self { socket, token, uid, tick, period, root, sources: Sources(sources), tick_scale, only_region } = self;
+        write!(
+            out,
+            "{socket:x}-{token:x}-{uid:x}-{tick:x}-{period:x}-{root:x}-{sources:x}-{tick_scale:x}-{only_region:x}"
+        )
     }
 }
 
@@ -81,6 +99,8 @@ pub enum Message {
     Look,
     /// A ring is filling up.
     Drain,
+    /// The sender has paused or resumed the capture.
+    Switched,
     /// The sender is exiting, and waits until the collector closes the connection.
     Goodbye,
 }
@@ -92,7 +112,7 @@ impl Message {
 
     /// `None` for a sender that lacks the run's token.
     pub fn decode(bytes: [u8; 16], session: &Session) -> Option<Self> {
-        [Self::Hello, Self::Files, Self::Look, Self::Drain, Self::Goodbye]
+        [Self::Hello, Self::Files, Self::Look, Self::Drain, Self::Switched, Self::Goodbye]
             .into_iter()
             .find(|kind| kind.encode(session) == bytes)
     }
@@ -102,12 +122,22 @@ impl Message {
 mod tests {
     use super::*;
 
-    const SESSION: Session = Session { socket: u64::MAX, token: 2, uid: 3, tick: 4, period: 5, root: 0 };
+    const SESSION: Session = Session {
+        socket: u64::MAX,
+        token: 2,
+        uid: 3,
+        tick: 4,
+        period: 5,
+        root: 0,
+        sources: Sources(6),
+        tick_scale: 7,
+        only_region: 8,
+    };
 
     #[test]
     fn a_session_parses_from_its_text() {
         assert_eq!(Session::parse(format!("{SESSION}-hidden").as_bytes()), Some(SESSION));
-        assert_eq!(Session::parse(b"1-2-3-0-5-6"), None);
+        assert_eq!(Session::parse(b"1-2-3-0-5-6-7-8-9"), None);
         assert_eq!(Session::parse(b"1-2-3"), None);
     }
 

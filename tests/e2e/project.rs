@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 tests! {
     imports_run_one_way,
-    the_generated_code_matches_the_proto_file,
+    the_generated_code_matches_the_proto_files,
     the_library_needs_only_a_few_old_symbols,
 }
 
@@ -29,19 +29,20 @@ fn imports_run_one_way(_: &Scratch) -> Outcome {
     Ok(())
 }
 
-fn the_generated_code_matches_the_proto_file(scratch: &Scratch) -> Outcome {
+fn the_generated_code_matches_the_proto_files(scratch: &Scratch) -> Outcome {
     let files = protox::compile(["trace.proto"], [format!("{PROJECT}/proto")]).unwrap();
     prost_build::Config::new()
         .out_dir(scratch.path(""))
         .boxed(".rprof.TracePacket.interned_data")
         .compile_fds(files)
         .unwrap();
-    let (fresh, committed) =
-        (std::fs::read(scratch.path("rprof.rs")).unwrap(), format!("{PROJECT}/src/perfetto/proto.rs"));
-    if std::env::var_os("UPDATE_GENERATED").is_some() {
-        std::fs::write(&committed, &fresh).unwrap();
+    for fresh in sources(&scratch.path("")) {
+        let committed = Path::new(PROJECT).join("src/perfetto/proto").join(fresh.file_name().unwrap());
+        if std::env::var_os("UPDATE_GENERATED").is_some() {
+            std::fs::copy(&fresh, &committed).unwrap();
+        }
+        assert!(std::fs::read(committed).ok() == std::fs::read(fresh).ok(), "run the tests with UPDATE_GENERATED=1");
     }
-    assert!(std::fs::read(committed).unwrap() == fresh, "run the tests with UPDATE_GENERATED=1");
     Ok(())
 }
 

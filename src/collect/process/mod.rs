@@ -1,5 +1,7 @@
 //! One process of the run, from program to program until it ends.
 
+mod calls;
+mod gate;
 mod threads;
 
 use super::context::Context;
@@ -27,6 +29,7 @@ pub struct Image {
     pub executable: Option<FileId>,
     /// The library cannot be in it, and the outside sampler has been asked.
     pub judged: bool,
+    watch: gate::Watch,
     named: bool,
     sampled: bool,
     has_jit_map: bool,
@@ -114,8 +117,19 @@ impl Process {
 
     pub fn drain(&mut self, context: &mut Context) {
         let Some(inside) = &mut self.image.inside else { return };
-        for event in inside.drain(context) {
+        let events = inside.drain(context);
+        self.take(events, context);
+    }
+
+    fn take(&mut self, events: Vec<Event>, context: &mut Context) {
+        let mut values = Vec::new();
+        for event in events {
             match event {
+                Event::Calls { tid, calls } => self.show_calls(tid, calls, context),
+                Event::Value(time, label, value) => values.push((time, label, value)),
+                Event::Waited { tid, ticks } => self.show_waited(tid, ticks, context),
+                Event::Report(_) => {}
+                Event::Hidden { tid, count } => self.hide_samples(tid, count),
                 Event::ThreadBegin(state) => self.begin_thread(state, context),
                 Event::ThreadSeen(state) => self.settle(state, context),
                 Event::ThreadEnd(state) => {
@@ -130,6 +144,7 @@ impl Process {
                 }
             }
         }
+        self.show_values(values, context);
     }
 
     pub fn update_usage(&mut self, usage: Usage) {
@@ -160,7 +175,7 @@ impl Process {
 
     pub fn exec(&mut self, next: Image, context: &mut Context) {
         next.note_if_container(&mut context.feed);
-        let old = self.retire_image(next, context);
+        let old = self.retire_image(next.started, next, context);
         if old.named {
             self.introduce(context);
         }
@@ -172,8 +187,10 @@ impl Process {
         }
     }
 
-    fn retire_image(&mut self, next: Image, context: &mut Context) -> Image {
+    fn retire_image(&mut self, time: u64, next: Image, context: &mut Context) -> Image {
         self.drain(context);
+        self.store_totals(time, true, context);
+        self.close_account(context);
         self.threads.keys().copied().collect::<Vec<_>>().into_iter().for_each(|key| self.end_thread(key, context));
         self.inner_tids.clear();
         if let Some(inside) = &self.image.inside {
@@ -208,7 +225,7 @@ impl Process {
     pub fn end(mut self, context: &mut Context) -> Option<u32> {
         self.drain(context);
         let (time, status, number) = (self.end_time(), self.exit.and_then(|(_, status)| status), self.number);
-        let image = self.retire_image(Image::default(), context);
+        let image = self.retire_image(time, Image::default(), context);
         self.show_command(image, time, status, context);
         // Of a process that another has reaped, with no library in it, only samples tell the last moments.
         self.usage.user = self.usage.user.saturating_add(self.sampled_since);

@@ -27,7 +27,7 @@ enum Sampler {
 
 #[derive(Default)]
 pub struct Thread {
-    /// Given at its first sample.
+    /// Given when it first has something to show.
     number: Option<u32>,
     name: String,
     sampler: Sampler,
@@ -37,10 +37,18 @@ pub struct Thread {
     /// Its clock at the end of its last span, and the samples taken since.
     span_start: u64,
     samples: u64,
+    /// Those of them that fell outside the capture windows.
+    hidden: u64,
     switches: u64,
 }
 
 impl Thread {
+    fn end_span(&mut self, cpu: Option<u64>, program: String, feed: &mut Feed) {
+        let (tid, hidden) = (self.number.unwrap_or(0), std::mem::take(&mut self.hidden));
+        self.samples = 0;
+        feed.write(move |writer| writer.span(tid, cpu, hidden, program));
+    }
+
     fn rename(&mut self, pid: u32, name: String, feed: &mut Feed) {
         // The kernel cuts names at 15 bytes, so the program's whole name is better if that is all it is.
         if let Some(tid) = self.number.filter(|_| !self.name.starts_with(&name)) {
@@ -97,13 +105,19 @@ impl Process {
         self.threads.entry(key).and_modify(|thread| thread.samples += count);
     }
 
+    pub(super) fn hide_samples(&mut self, key: u32, count: u64) {
+        if let Some(thread) = self.threads.get_mut(&key).filter(|thread| thread.sampler == Sampler::Inside) {
+            (thread.samples, thread.hidden) = (thread.samples + count, thread.hidden + count);
+        }
+    }
+
     pub fn sample_from_outside(&mut self, tid: u32, attachment: u32, sample: Sample, context: &mut Context) {
         let key = self.key(tid);
         let thread = self.thread(key, context);
         if matches!(thread.sampler, Sampler::Nobody | Sampler::Outside(None)) {
             thread.sampler = Sampler::Outside(Some(attachment));
         }
-        if thread.sampler == Sampler::Outside(Some(attachment)) {
+        if thread.sampler == Sampler::Outside(Some(attachment)) && self.is_captured(context) {
             self.sample(key, sample, context);
         }
     }
@@ -111,15 +125,22 @@ impl Process {
     fn sample(&mut self, key: u32, sample: Sample, context: &mut Context) {
         self.prepare_for(&sample.frames, context);
         self.sampled_since += sample.time.saturating_sub(self.usage_read).min(u64::from(sample.count) * context.period);
-        let Some(thread) = self.threads.get_mut(&key) else { return };
-        thread.samples += u64::from(sample.count);
+        self.thread(key, context).samples += u64::from(sample.count);
+        let thread = self.thread_in_trace(key, context);
+        context.feed.sample(thread, sample);
+    }
+
+    /// Gives the trace a thread's number and name, the first time that it has something to show.
+    pub(super) fn thread_in_trace(&mut self, key: u32, context: &mut Context) -> perfetto::Thread {
+        self.introduce(context);
+        let thread = self.threads.entry(key).or_default();
         if thread.number.is_none() {
             let (is_first, real) = (key == self.own_pid, (self.pid == self.own_pid).then_some(key));
             thread.number = Some(if is_first { self.number } else { context.numbers.claim(real) });
             let name = real.filter(|_| !is_first).and_then(|tid| procfs::thread_name(self.pid, tid));
             thread.rename(self.number, name.unwrap_or(self.image.name.to_string()), &mut context.feed);
         }
-        context.feed.sample(perfetto::Thread { pid: self.number, tid: thread.number.unwrap_or(0) }, sample);
+        perfetto::Thread { pid: self.number, tid: thread.number.unwrap_or(0) }
     }
 
     /// Notes that the outside sampler covers a thread, and tells whether that is news.
@@ -145,10 +166,8 @@ impl Process {
         let name = state.name.split(|byte| *byte == 0).next().unwrap_or_default();
         thread.rename(self.number, String::from_utf8_lossy(name).into_owned(), &mut context.feed);
         if thread.sampler == Sampler::Inside {
-            let (tid, program) = (thread.number.unwrap_or(0), self.image.name.clone());
             let cpu = state.cpu.saturating_sub(thread.span_start);
-            context.feed.write(move |writer| writer.span(tid, Some(cpu), program.to_string()));
-            thread.samples = 0;
+            thread.end_span(Some(cpu), self.image.name.to_string(), &mut context.feed);
         }
         thread.span_start = thread.span_start.max(state.cpu);
     }
@@ -161,14 +180,12 @@ impl Process {
     }
 
     pub(super) fn end_thread(&mut self, key: u32, context: &mut Context) {
-        let Some(Thread { number: Some(tid), samples, .. }) = self.threads.remove(&key) else { return };
+        let Some(mut ended @ Thread { number: Some(tid), .. }) = self.threads.remove(&key) else { return };
+        if ended.samples > 0 {
+            ended.end_span(None, String::new(), &mut context.feed);
+        }
         let thread = perfetto::Thread { pid: self.number, tid };
-        context.feed.write(move |writer| {
-            if samples > 0 {
-                writer.span(tid, None, String::new());
-            }
-            writer.end_thread(thread);
-        });
+        context.feed.write(move |writer| writer.end_thread(thread));
     }
 
     /// The outside sampler has seen a thread end. If the library samples it, its own record is still to come.

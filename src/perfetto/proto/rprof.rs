@@ -18,7 +18,7 @@ pub struct TracePacket {
     pub trace_packet_defaults: ::core::option::Option<Defaults>,
     #[prost(
         oneof = "trace_packet::Data",
-        tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076"
+        tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081"
     )]
     pub data: ::core::option::Option<trace_packet::Data>,
 }
@@ -37,22 +37,30 @@ pub mod trace_packet {
         #[prost(message, tag = "66")]
         PerfSample(super::PerfSample),
         #[prost(message, tag = "7070")]
-        Run(super::Run),
+        Run(super::run::Run),
         #[prost(message, tag = "7071")]
-        CpuSpan(super::CpuSpan),
+        CpuSpan(super::run::CpuSpan),
         #[prost(message, tag = "7072")]
-        Loss(super::Loss),
+        Loss(super::run::Loss),
         /// Something that the reader of the profile should know.
         #[prost(string, tag = "7073")]
         Note(::prost::alloc::string::String),
         /// Totals so far; a later record for the same card replaces it.
         #[prost(message, tag = "7074")]
-        Gpu(super::Gpu),
+        Gpu(super::run::Gpu),
         #[prost(message, tag = "7075")]
-        End(super::End),
+        End(super::run::End),
         /// No later sample refers to a callstack interned before this.
         #[prost(bool, tag = "7076")]
         ForgetCallstacks(bool),
+        #[prost(message, tag = "7077")]
+        Hidden(super::run::Hidden),
+        #[prost(message, tag = "7078")]
+        Captured(super::run::Captured),
+        #[prost(message, tag = "7080")]
+        CallTotals(super::calls::Totals),
+        #[prost(message, tag = "7081")]
+        Waited(super::calls::Waited),
     }
 }
 /// Perfetto gives samples a counter track whether or not they have a count. This names it.
@@ -164,12 +172,24 @@ pub struct TrackEvent {
 }
 /// Nested message and enum types in `TrackEvent`.
 pub mod track_event {
-    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+    #[derive(Clone, PartialEq, ::prost::Message)]
     pub struct Annotation {
-        #[prost(string, required, tag = "6")]
-        pub string_value: ::prost::alloc::string::String,
         #[prost(string, required, tag = "10")]
         pub name: ::prost::alloc::string::String,
+        #[prost(oneof = "annotation::Value", tags = "4, 5, 6")]
+        pub value: ::core::option::Option<annotation::Value>,
+    }
+    /// Nested message and enum types in `Annotation`.
+    pub mod annotation {
+        #[derive(Clone, PartialEq, ::prost::Oneof)]
+        pub enum Value {
+            #[prost(int64, tag = "4")]
+            IntValue(i64),
+            #[prost(double, tag = "5")]
+            DoubleValue(f64),
+            #[prost(string, tag = "6")]
+            StringValue(::prost::alloc::string::String),
+        }
     }
     #[derive(
         Clone,
@@ -280,221 +300,4 @@ pub struct PerfSample {
     pub tid: u32,
     #[prost(uint64, required, tag = "4")]
     pub callstack_iid: u64,
-}
-/// The first record. Times and durations here and below are in nanoseconds.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct Run {
-    #[prost(uint32, required, tag = "1")]
-    pub format_version: u32,
-    #[prost(string, required, tag = "2")]
-    pub rprof_version: ::prost::alloc::string::String,
-    #[prost(string, repeated, tag = "3")]
-    pub command: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
-    #[prost(string, required, tag = "4")]
-    pub host: ::prost::alloc::string::String,
-    #[prost(string, required, tag = "5")]
-    pub kernel: ::prost::alloc::string::String,
-    #[prost(string, required, tag = "6")]
-    pub cpu_model: ::prost::alloc::string::String,
-    #[prost(uint32, required, tag = "7")]
-    pub cpu_count: u32,
-    #[prost(string, optional, tag = "8")]
-    pub git_commit: ::core::option::Option<::prost::alloc::string::String>,
-    /// RFC 3339, in UTC.
-    #[prost(string, required, tag = "9")]
-    pub date: ::prost::alloc::string::String,
-    /// The CPU time that one sample stands for.
-    #[prost(uint64, required, tag = "10")]
-    pub period: u64,
-    /// In Hz, if the user chose one.
-    #[prost(uint32, optional, tag = "11")]
-    pub requested_rate: ::core::option::Option<u32>,
-    /// If the trace was thinned: it holds one in so many of the samples taken.
-    #[prost(uint32, optional, tag = "12")]
-    pub thinned_by: ::core::option::Option<u32>,
-}
-/// The exact CPU time of a thread since its last span, which its samples since then share out.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct CpuSpan {
-    #[prost(uint32, required, tag = "1")]
-    pub tid: u32,
-    /// Absent if it is unknown: each sample then stands for one period.
-    #[prost(uint64, optional, tag = "2")]
-    pub cpu: ::core::option::Option<u64>,
-    /// Spans that are too short to judge alone are pooled by program.
-    #[prost(string, required, tag = "3")]
-    pub program: ::prost::alloc::string::String,
-}
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct Loss {
-    #[prost(enumeration = "loss::Cause", required, tag = "1")]
-    pub cause: i32,
-    #[prost(uint64, required, tag = "2")]
-    pub count: u64,
-}
-/// Nested message and enum types in `Loss`.
-pub mod loss {
-    #[derive(
-        Clone,
-        Copy,
-        Debug,
-        PartialEq,
-        Eq,
-        Hash,
-        PartialOrd,
-        Ord,
-        ::prost::Enumeration
-    )]
-    #[repr(i32)]
-    pub enum Cause {
-        RingFull = 1,
-        RecordsDropped = 2,
-        RingOverwritten = 3,
-        PerfRingFull = 4,
-        WriterBehind = 5,
-        WriteFailed = 6,
-    }
-    impl Cause {
-        /// String value of the enum field names used in the ProtoBuf definition.
-        ///
-        /// The values are not transformed in any way and thus are considered stable
-        /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-        pub fn as_str_name(&self) -> &'static str {
-            match self {
-                Self::RingFull => "RING_FULL",
-                Self::RecordsDropped => "RECORDS_DROPPED",
-                Self::RingOverwritten => "RING_OVERWRITTEN",
-                Self::PerfRingFull => "PERF_RING_FULL",
-                Self::WriterBehind => "WRITER_BEHIND",
-                Self::WriteFailed => "WRITE_FAILED",
-            }
-        }
-        /// Creates an enum from field names used in the ProtoBuf definition.
-        pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-            match value {
-                "RING_FULL" => Some(Self::RingFull),
-                "RECORDS_DROPPED" => Some(Self::RecordsDropped),
-                "RING_OVERWRITTEN" => Some(Self::RingOverwritten),
-                "PERF_RING_FULL" => Some(Self::PerfRingFull),
-                "WRITER_BEHIND" => Some(Self::WriterBehind),
-                "WRITE_FAILED" => Some(Self::WriteFailed),
-                _ => None,
-            }
-        }
-    }
-}
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct Gpu {
-    #[prost(uint32, required, tag = "1")]
-    pub index: u32,
-    #[prost(string, required, tag = "2")]
-    pub name: ::prost::alloc::string::String,
-    #[prost(string, required, tag = "3")]
-    pub pci_address: ::prost::alloc::string::String,
-    /// The library or interface that was read.
-    #[prost(string, required, tag = "4")]
-    pub source: ::prost::alloc::string::String,
-    #[prost(uint64, optional, tag = "5")]
-    pub memory_total: ::core::option::Option<u64>,
-    /// Memory is the system's, and power includes the CPU's.
-    #[prost(bool, required, tag = "6")]
-    pub is_apu: bool,
-    #[prost(enumeration = "gpu::Use", required, tag = "7")]
-    pub usage: i32,
-    /// Other processes used it too, so device-wide figures include theirs.
-    #[prost(bool, required, tag = "8")]
-    pub shared: bool,
-    #[prost(double, optional, tag = "9")]
-    pub mean_busy_percent: ::core::option::Option<f64>,
-    #[prost(uint64, optional, tag = "10")]
-    pub peak_memory: ::core::option::Option<u64>,
-    #[prost(uint64, optional, tag = "11")]
-    pub peak_job_memory: ::core::option::Option<u64>,
-    #[prost(double, optional, tag = "12")]
-    pub energy_joules: ::core::option::Option<f64>,
-    #[prost(uint64, optional, tag = "13")]
-    pub throttled: ::core::option::Option<u64>,
-}
-/// Nested message and enum types in `Gpu`.
-pub mod gpu {
-    #[derive(
-        Clone,
-        Copy,
-        Debug,
-        PartialEq,
-        Eq,
-        Hash,
-        PartialOrd,
-        Ord,
-        ::prost::Enumeration
-    )]
-    #[repr(i32)]
-    pub enum Use {
-        Unused = 1,
-        /// The job's processes were seen on it.
-        Used = 2,
-        /// It was active, but the driver does not say for whom.
-        Active = 3,
-    }
-    impl Use {
-        /// String value of the enum field names used in the ProtoBuf definition.
-        ///
-        /// The values are not transformed in any way and thus are considered stable
-        /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-        pub fn as_str_name(&self) -> &'static str {
-            match self {
-                Self::Unused => "UNUSED",
-                Self::Used => "USED",
-                Self::Active => "ACTIVE",
-            }
-        }
-        /// Creates an enum from field names used in the ProtoBuf definition.
-        pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-            match value {
-                "UNUSED" => Some(Self::Unused),
-                "USED" => Some(Self::Used),
-                "ACTIVE" => Some(Self::Active),
-                _ => None,
-            }
-        }
-    }
-}
-/// The last record. A trace without it was cut short.
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct End {
-    /// Until the command ended; surviving children may have run for longer.
-    #[prost(uint64, required, tag = "1")]
-    pub wall: u64,
-    #[prost(uint32, optional, tag = "2")]
-    pub exit_status: ::core::option::Option<u32>,
-    #[prost(string, optional, tag = "3")]
-    pub signal: ::core::option::Option<::prost::alloc::string::String>,
-    #[prost(uint64, required, tag = "4")]
-    pub user: u64,
-    #[prost(uint64, required, tag = "5")]
-    pub system: u64,
-    /// Of the largest process, in bytes.
-    #[prost(uint64, optional, tag = "6")]
-    pub peak_memory: ::core::option::Option<u64>,
-    #[prost(uint64, required, tag = "7")]
-    pub processes: u64,
-    #[prost(uint64, required, tag = "8")]
-    pub threads: u64,
-    /// Processes that were still running, as "name (pid)".
-    #[prost(string, repeated, tag = "9")]
-    pub survivors: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
-    /// How long the cgroup was held back by its CPU quota.
-    #[prost(uint64, required, tag = "10")]
-    pub throttled: u64,
-    #[prost(double, optional, tag = "11")]
-    pub cpu_energy_joules: ::core::option::Option<f64>,
-    /// rprof's own cost: in its signal handler, and in the collector (its memory less mapped files).
-    #[prost(uint64, required, tag = "12")]
-    pub handler_calls: u64,
-    #[prost(uint64, required, tag = "13")]
-    pub handler_time: u64,
-    #[prost(uint64, required, tag = "14")]
-    pub collector_cpu: u64,
-    #[prost(uint64, required, tag = "15")]
-    pub collector_peak_memory: u64,
 }

@@ -1,0 +1,34 @@
+//! `rprof report`: the summary of a trace, or one of its tables.
+
+use super::options::{Format, Report, TOP};
+use super::{say, width};
+use crate::profile::Profile;
+use crate::report::{self, Layout, View};
+use anyhow::Result;
+use std::io::{Write, stdout};
+
+/// A table on a screen has so many rows unless the user chooses.
+const ROWS: usize = 40;
+
+pub fn run(Report { trace, by, format, top }: Report) -> Result<()> {
+    let (profile, width) = (Profile::read(&trace)?, width(stdout()));
+    let Some(view) = by.or((format == Format::Csv).then_some(View::Function)) else {
+        let summary = report::summary(&profile, &trace, &Layout { width, top: top.unwrap_or(TOP) });
+        return Ok(stdout().write_all(summary.as_bytes())?);
+    };
+    let mut table = view.table(&profile);
+    let all = table.rows.len();
+    table.rows.truncate(top.unwrap_or(if format == Format::Csv { all } else { ROWS }));
+    match format {
+        Format::Csv => table.write_csv(stdout())?,
+        Format::Text => {
+            let more = (table.rows.len() < all).then(|| format!("  {} more; see --top", all - table.rows.len()));
+            table.text(width).into_iter().chain(more).try_for_each(|line| writeln!(stdout(), "{line}"))?;
+        }
+    }
+    if all == 0 {
+        say(&format!("rprof: {}\n", view.when_empty()));
+    }
+    report::losses(&profile).iter().for_each(|loss| say(&format!("rprof: lost {loss}\n")));
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! The code that prost generates from `proto/`, a file for each package.
+
+#![allow(clippy::all, reason = "generated")]
+
+include!("rprof.rs");
+
+pub use run::*;
+pub mod run {
+    include!("rprof.run.rs");
+}
+pub mod calls {
+    include!("rprof.calls.rs");
+}

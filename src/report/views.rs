@@ -1,0 +1,82 @@
+//! The tables that `rprof report --by` gives.
+
+use super::table::{Cell, Table};
+use crate::profile::{Function, Named, Profile};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum View {
+    /// Sampled CPU time
+    Function,
+    /// Exact counts and times of regions, patched functions and other traced calls
+    Region,
+}
+
+impl View {
+    pub fn table(self, profile: &Profile) -> Table {
+        match self {
+            Self::Function => {
+                let sampled = profile.functions.iter().cloned();
+                let mut rows: Vec<_> = sampled.chain(not_sampled(profile).filter(|it| it.self_time > 0)).collect();
+                rows.sort_by_key(|function| std::cmp::Reverse(function.self_time));
+                functions(profile, &rows)
+            }
+            Self::Region => calls(&profile.calls.names),
+        }
+    }
+
+    /// Why the table may be empty.
+    pub fn when_empty(self) -> &'static str {
+        match self {
+            Self::Function => "the trace has no samples: the program used too little CPU time, or none was captured",
+            Self::Region => "the trace has no regions; mark them with rprof.h, NVTX or ROCTx, or run with --functions",
+        }
+    }
+}
+
+pub fn not_sampled(profile: &Profile) -> Option<Function> {
+    let (name, time) = ("[not sampled]".into(), profile.not_sampled);
+    (!profile.functions.is_empty()).then(|| Function {
+        name,
+        library: String::new(),
+        self_time: time,
+        total_time: time,
+    })
+}
+
+pub fn functions(profile: &Profile, functions: &[Function]) -> Table {
+    let row = |function: &Function| {
+        let times =
+            [function.self_time, function.total_time].map(|time| [Cell::Share(time, profile.cpu), Cell::Time(time)]);
+        let names = [&function.name, &function.library].map(|name| Cell::Text(name.clone()));
+        times.into_iter().flatten().chain(names).collect()
+    };
+    let columns = [
+        ("Self", "self_percent"),
+        ("", "self_ns"),
+        ("Total", "total_percent"),
+        ("", "total_ns"),
+        ("Function", "function"),
+        ("Library", "library"),
+    ];
+    Table::new(columns, functions.iter().map(row).collect())
+}
+
+pub fn calls(names: &[Named]) -> Table {
+    let row = |named: &Named| {
+        let is_timed = !["mark", "counter"].contains(&&*named.kind);
+        let times = [named.total_time, named.self_time, named.total_time / named.count.max(1), named.longest];
+        let times = times.map(|time| if is_timed { Cell::Time(time) } else { Cell::Empty });
+        let names = [&named.name, &named.kind].map(|name| Cell::Text(name.clone()));
+        [Cell::Count(named.count)].into_iter().chain(times).chain(names).collect()
+    };
+    let columns = [
+        ("Calls", "calls"),
+        ("Total", "total_ns"),
+        ("Self", "self_ns"),
+        ("Mean", "mean_ns"),
+        ("Longest", "longest_ns"),
+        ("Region", "region"),
+        ("Kind", "kind"),
+    ];
+    Table::new(columns, names.iter().map(row).collect())
+}
