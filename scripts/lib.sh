@@ -25,3 +25,10 @@ need_conda() {
     shift
     [ -d "$folder/conda-meta" ] || micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@"
 }
+
+# need_wheels FOLDER PACKAGE...
+need_wheels() {
+    folder=$cache/$1
+    shift
+    [ -d "$folder" ] || python3 -m pip install --quiet --no-deps --target "$folder" "$@"
+}

@@ -1,10 +1,13 @@
 //! rprof, a system profiler for Linux. `docs/architecture.md` has a map of the code.
 //!
 //! The crate is built twice: with the `cli` feature as the `rprof` command, and with
-//! `--cfg rprof_preload` as the `no_std` library that runs inside the target.
+//! `--cfg rprof_preload` as the `no_std` library that runs inside the target. With neither, it is what a program needs to mark its
+//! [`region`]s.
 
 #![cfg_attr(not(any(feature = "cli", test)), no_std)]
 
+#[cfg(not(rprof_preload))]
+mod api;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "cli")]
@@ -24,3 +27,6 @@ pub mod symbols;
 pub mod sys;
 pub mod unwind;
 pub mod wire;
+
+#[cfg(not(rprof_preload))]
+pub use api::{Argument, Range, Region, counter, is_present, mark, pause, range, region, resume};

@@ -5,7 +5,7 @@
 use super::procfs;
 use super::relay::{self, Inherited};
 use crate::sys::elf::{self, Program};
-use crate::wire::{SESSION_VARIABLE, Session, is_library, preload_entries, takes_library};
+use crate::wire::{SESSION_VARIABLE, Session, Sources, TOOL_VARIABLES, is_library, preload_entries, takes_library};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid, fork};
@@ -55,6 +55,17 @@ pub fn classify(name: &OsStr) -> Program {
     }
 }
 
+fn is_other_tool(value: &OsStr) -> bool {
+    !value.is_empty() && !is_library(value.as_bytes())
+}
+
+/// What rprof gives up, as the user has chosen other tools.
+pub fn other_tools(sources: Sources) -> impl Iterator<Item = String> {
+    let is_taken = |name: &str| std::env::var_os(name).is_some_and(|value| is_other_tool(&value));
+    let taken = TOOL_VARIABLES.into_iter().filter(move |(source, name)| sources.has(*source) && is_taken(name));
+    taken.map(|(_, name)| format!("{name} names another tool, which gets those events in place of rprof; unset it"))
+}
+
 /// The command's environment: ours, with the library after the user's own preloads and in place of any other rprof's.
 pub fn environment(preload: Option<(&Path, Session)>) -> Vec<(OsString, OsString)> {
     let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| name != SESSION_VARIABLE).collect();
@@ -64,7 +75,11 @@ pub fn environment(preload: Option<(&Path, Session)>) -> Vec<(OsString, OsString
     let theirs = preload_entries(theirs.as_bytes()).filter(|entry| !is_library(entry));
     let entries: Vec<_> = theirs.chain(preload.map(|(library, _)| library.as_os_str().as_bytes())).collect();
     variables.extend((!entries.is_empty()).then(|| ("LD_PRELOAD".into(), OsString::from_vec(entries.join(&b':')))));
-    if let Some((_, session)) = preload {
+    variables.retain(|(name, value)| TOOL_VARIABLES.iter().all(|tool| name != tool.1) || is_other_tool(value));
+    if let Some((library, session)) = preload {
+        let is_free = |name: &str| !std::env::var_os(name).is_some_and(|value| is_other_tool(&value));
+        let free = TOOL_VARIABLES.iter().filter(|(source, name)| session.sources.has(*source) && is_free(name));
+        variables.extend(free.map(|(_, name)| (name.into(), library.into())));
         variables.push((SESSION_VARIABLE.into(), session.to_string().into()));
         // The library sets this as a default too, but a program may have defaults of its own.
         let options = [Some("verify_asan_link_order=0".into()), asan].into_iter().flatten().collect::<Vec<OsString>>();

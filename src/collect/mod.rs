@@ -163,7 +163,8 @@ impl Collector {
         self.when_over = Some(Box::new(when_over));
         let run = machine::describe(settings, self.tree.command_of(self.root));
         self.tree.context.feed.start(file, self.start, run);
-        settings.rate_note.iter().for_each(|note| self.tree.context.feed.note(note.clone()));
+        let other_tools = launch::other_tools(settings.sources).filter(|_| self.listener.is_some());
+        settings.rate_note.iter().cloned().chain(other_tools).for_each(|note| self.tree.context.feed.note(note));
         if settings.gpus {
             self.gpus.start(&self.waker, &mut self.tree);
         }

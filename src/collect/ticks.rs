@@ -48,11 +48,11 @@ impl Ticks {
         low[to] + (share * (high[to] - low[to]) as f64) as u64
     }
 
-    pub fn to_time(&mut self, ticks: u64) -> u64 {
+    pub fn time_at(&mut self, ticks: u64) -> u64 {
         self.convert(ticks, TICKS, NANOSECONDS)
     }
 
-    pub fn from_time(&mut self, time: u64) -> u64 {
+    pub fn count_at(&mut self, time: u64) -> u64 {
         self.convert(time, NANOSECONDS, TICKS)
     }
 
@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn times_follow_a_counter_whose_rate_changes() {
         let mut ticks = Ticks { scale: 1, anchors: vec![[1000, 100], [3000, 1100], [7000, 2100]] };
-        assert_eq!([0, 1000, 2000, 3000, 5000].map(|at| ticks.to_time(at)), [100, 100, 600, 1100, 1600]);
-        assert_eq!((ticks.from_time(1600), ticks.duration(3000)), (5000, 1000));
+        assert_eq!([0, 1000, 2000, 3000, 5000].map(|at| ticks.time_at(at)), [100, 100, 600, 1100, 1600]);
+        assert_eq!((ticks.count_at(1600), ticks.duration(3000)), (5000, 1000));
     }
 }

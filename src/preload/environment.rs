@@ -3,7 +3,7 @@
 use super::lookup::Strings;
 use super::memory::Scratch;
 use super::sync::Global;
-use crate::wire::{SESSION_VARIABLE, Session, Source, is_library, preload_entries};
+use crate::wire::{SESSION_VARIABLE, Session, Source, TOOL_VARIABLES, is_library, preload_entries};
 use core::ffi::{CStr, c_char};
 use core::fmt::Write;
 
@@ -74,18 +74,23 @@ pub fn adopt() -> bool {
     true
 }
 
-/// Sets the session variable for the life of the process. An empty value stops children from trying again.
+/// Sets the session's variables for the life of the process. An empty value stops children from trying again.
 pub fn publish(value: &[u8]) -> Option<()> {
     // SAFETY: no other thread exists yet.
     let list = unsafe { entries(current()) };
-    let mut scratch = Scratch::mapped(8 * (list.len() + 2) + SESSION_VARIABLE.len() + value.len() + 2)?;
-    let (pointers, mut text) = scratch.split(list.len() + 2)?;
-    let entry = text.entry([SESSION_VARIABLE.as_bytes(), b"=", value]);
-    fill(pointers, list.iter().copied().chain([entry?]));
+    let (library, session, count) =
+        (LIBRARY.get().to_bytes(), Session::parse(value), list.len() + 2 + TOOL_VARIABLES.len());
+    let mut scratch = Scratch::mapped(8 * count + value.len() + (1 + TOOL_VARIABLES.len()) * (library.len() + 64))?;
+    let (pointers, mut text) = scratch.split(count)?;
+    let entry = text.entry([SESSION_VARIABLE.as_bytes(), b"=", value])?;
+    let is_wanted = |source: Source| session.is_some_and(|session| session.sources.has(source));
+    let free = TOOL_VARIABLES.iter().filter(|(source, name)| is_wanted(*source) && find(list, name).is_none());
+    let tools = free.filter_map(|(_, name)| text.entry([name.as_bytes(), b"=", library]));
+    fill(pointers, list.iter().copied().chain(tools).chain([entry]));
     // SAFETY: the new list is complete, and is never unmapped.
     unsafe { environ = pointers.as_ptr() };
     core::mem::forget(scratch);
-    SESSION.set(Session::parse(value));
+    SESSION.set(session);
     Some(())
 }
 

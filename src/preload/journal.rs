@@ -174,6 +174,21 @@ impl Pen {
         Some(())
     }
 
+    pub fn depth(self, kind: Kind) -> usize {
+        self.journal.lanes.get(kind as usize).map_or(0, |lane| lane.depth.get() as usize)
+    }
+
+    /// Ends the innermost call that `is_it`. Those inside it go on, as slices of their own.
+    #[inline(always)]
+    pub fn end_where(self, kind: Kind, is_it: impl Fn(Name) -> bool) -> Option<()> {
+        let (lane, depth) = (self.journal.lanes.get(kind as usize)?, self.depth(kind));
+        let name_at = |at: usize| lane.open.get(at).map(|open| Name(open.name.get() as u32));
+        let found = (0..depth).rfind(|at| name_at(*at).is_none_or(&is_it))?;
+        (found..depth).for_each(|_| _ = self.end(kind));
+        (found + 1..depth).filter_map(name_at).for_each(|name| _ = self.begin(name.with(Name::CONTINUED)));
+        Some(())
+    }
+
     /// Adds a call that ends now to the totals, draws it if it is worth that, and returns its captured time.
     #[inline(always)]
     pub fn finish<'a>(
@@ -190,7 +205,7 @@ impl Pen {
             return self.leave_window(name, end, 0);
         }
         let own = captured.saturating_sub(inner);
-        totals.count.add(1);
+        totals.count.add(u64::from(!name.has(Name::CONTINUED)));
         totals.own.add(own);
         totals.total.add(if totals.open.get() == 1 { captured } else { 0 });
         totals.longest.raise(captured);

@@ -16,7 +16,7 @@ type Handler = extern "C" fn();
 /// Declares, for each function, a module with its `ADDRESS` and a typed `get()`.
 macro_rules! functions {
     ($($scope:ident $name:ident: fn($($argument:ty),*) -> $result:ty;)*) => {
-        $(pub mod $name {
+        $(#[allow(non_snake_case)] pub mod $name {
             use super::*;
             pub static ADDRESS: AtomicUsize = AtomicUsize::new(0);
 
@@ -49,6 +49,13 @@ functions! {
     Next posix_spawn: fn(Pointer, *const c_char, Pointer, Pointer, Strings, Strings) -> c_int;
     Next posix_spawnp: fn(Pointer, *const c_char, Pointer, Pointer, Strings, Strings) -> c_int;
     Next confstr: fn(c_int, *mut c_char, usize) -> usize;
+    Next roctxMarkA: fn(*const c_char) -> ();
+    Next roctxRangePushA: fn(*const c_char) -> c_int;
+    Next roctxRangePop: fn() -> c_int;
+    Next roctxRangeStartA: fn(*const c_char) -> u64;
+    Next roctxRangeStop: fn(u64) -> ();
+    Next roctxProfilerPause: fn(u64) -> c_int;
+    Next roctxProfilerResume: fn(u64) -> c_int;
     Next _exit: fn(c_int) -> ();
     Next prctl: fn(c_int, usize, usize, usize, usize) -> c_int;
     Next syscall: fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long;

@@ -22,6 +22,7 @@ mod names;
 mod process;
 mod ranges;
 mod regions;
+mod runtimes;
 mod stack;
 mod standalone;
 mod sync;

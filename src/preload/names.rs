@@ -88,6 +88,10 @@ pub fn intern(kind: Kind, text: &[u8]) -> Name {
     name.unwrap_or(Name::new(kind as usize, kind))
 }
 
+pub fn is_lump(name: Name) -> bool {
+    name.index() < LUMPS
+}
+
 pub fn text(name: Name) -> &'static [u8] {
-    TABLE.get().filter(|_| name.index() >= LUMPS).and_then(|table| table.text(name)).unwrap_or(b"[more names]")
+    TABLE.get().filter(|_| !is_lump(name)).and_then(|table| table.text(name)).unwrap_or(b"[more names]")
 }

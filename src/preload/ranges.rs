@@ -21,26 +21,28 @@ fn place(handle: u64) -> Option<&'static Range> {
 fn hold(handle: u64, work: impl FnOnce(Pen, &Range) -> u64) -> Option<()> {
     journal::with(|pen| {
         let is_held = |range: &&Range| range.handle.compare_exchange(handle, Range::BUSY, Acquire, Relaxed).is_ok();
-        let range = place(handle).filter(|_| handle != Range::BUSY).filter(is_held)?;
+        let range = place(handle).filter(|_| ![0, NONE].contains(&handle)).filter(is_held)?;
         range.handle.store(work(pen, range), Release);
         Some(())
     })?
 }
 
-/// The handle, or 0 if nothing is recorded.
+/// The handle of a range that is not recorded. Not 0, which stands for the innermost region.
+const NONE: u64 = Range::BUSY;
+
 pub fn start(name: Name) -> u64 {
     const TRIES: usize = 256;
     let handles = core::iter::repeat_with(|| LAST_HANDLE.fetch_add(1, Relaxed) + 1).take(TRIES);
     let start = |pen: Pen| {
         let mut places = handles.filter_map(|handle| Some((handle, place(handle)?)));
         let free = places.find(|(_, range)| range.handle.compare_exchange(0, Range::BUSY, Acquire, Relaxed).is_ok());
-        let Some((handle, range)) = free else { return journal::count(Tally::MissedCalls).map_or(0, |()| 0) };
+        let Some((handle, range)) = free else { return journal::count(Tally::MissedCalls).map_or(NONE, |()| NONE) };
         pen.totals(name);
         pen.start(&range.open, name, 0);
         range.handle.store(handle, Release);
         handle
     };
-    journal::with(start).unwrap_or(0)
+    journal::with(start).unwrap_or(NONE)
 }
 
 pub fn stop(handle: u64) {
@@ -49,7 +51,7 @@ pub fn stop(handle: u64) {
         pen.totals(Name(range.open.name.get() as u32)).map(|totals| pen.finish(&range.open, totals, 0, 0, details));
         0
     };
-    if handle != 0 && hold(handle, finish).is_none() {
+    if ![0, NONE].contains(&handle) && hold(handle, finish).is_none() {
         journal::count(Tally::Unmatched);
     }
 }

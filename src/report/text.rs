@@ -6,6 +6,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 /// Three significant digits up to a minute, and whole seconds from there.
 pub fn duration(nanoseconds: u64) -> String {
     let (value, unit) = match nanoseconds as f64 {
+        1.0..1e3 => return format!("{nanoseconds} ns"),
         value if value < 999.5e3 => (value / 1e3, "µs"),
         value if value < 999.5e6 => (value / 1e6, "ms"),
         value if value < 100e9 => (value / 1e9, "s"),

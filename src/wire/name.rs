@@ -37,6 +37,10 @@ impl Name {
     pub const WAITING: u32 = 1 << 24;
     /// The capture is limited to calls of this name.
     pub const CAPTURES: u32 = 1 << 25;
+    /// The region is one of a named NVTX domain.
+    pub const IN_DOMAIN: u32 = 1 << 29;
+    /// It is the rest of a call that has been counted.
+    pub const CONTINUED: u32 = 1 << 30;
 
     pub const fn new(index: usize, kind: Kind) -> Self {
         Self(index as u32 | (kind as u32) << 16 | 1 << 31)

@@ -15,8 +15,10 @@ mod outside;
 mod places;
 mod programs;
 mod project;
+mod regions;
 mod scale;
 mod shares;
+mod windows;
 
 fn main() {
     let files = [
@@ -30,6 +32,8 @@ fn main() {
         options::all,
         outside::all,
         places::all,
+        regions::all,
+        windows::all,
         faults::all,
         scale::all,
         project::all,

@@ -107,7 +107,7 @@ impl Reader {
                 Entry::Call { name, tid, start, end, details } => {
                     let label = *names.get(&name.index()).filter(|_| start <= end)?;
                     labels.count_drawn(label.kind);
-                    let (end, start) = (ticks.to_time(end), ticks.to_time(start));
+                    let (end, start) = (ticks.time_at(end), ticks.time_at(start));
                     let call = Call { label: label.number, start, end, details: annotations(details) };
                     match events.last_mut() {
                         Some(Event::Calls { tid: same, calls }) if *same == tid => calls.push(call),
@@ -116,7 +116,7 @@ impl Reader {
                 }
                 Entry::Counter { name, time, value } => {
                     labels.count_drawn(Kind::Counter);
-                    events.push(Event::Value(ticks.to_time(time), *names.get(&name.index())?, f64::from_bits(value)));
+                    events.push(Event::Value(ticks.time_at(time), *names.get(&name.index())?, f64::from_bits(value)));
                 }
                 Entry::Report { source, tid, time, words, frames: packed } => {
                     let packed = Some(packed).filter(|packed| packed.len() <= Stack::DEPTH)?;
@@ -124,7 +124,7 @@ impl Reader {
                     events.push(Event::Report(Report {
                         source,
                         tid,
-                        time: ticks.to_time(time),
+                        time: ticks.time_at(time),
                         words: words.into(),
                         frames,
                     }));
@@ -168,7 +168,7 @@ impl Reader {
                 sums.add(label, added, totals.longest.get());
                 if label.kind == Kind::Counter {
                     values.push(Event::Value(
-                        context.ticks.to_time(now[1]),
+                        context.ticks.time_at(now[1]),
                         label,
                         f64::from_bits(totals.longest.get()),
                     ));
@@ -237,7 +237,7 @@ impl Closer<'_> {
         self.sums.add(label, [1, total, own], captured);
         let mut details = annotations(&details.iter().map(Word::get).collect::<Vec<_>>());
         details.push(annotate("unfinished", "the program ended first".into()));
-        let [end, start] = [self.end, call.start.get().min(self.end)].map(|ticks| self.context.ticks.to_time(ticks));
+        let [end, start] = [self.end, call.start.get().min(self.end)].map(|ticks| self.context.ticks.time_at(ticks));
         Some(Call { label: label.number, start, end, details })
     }
 }

@@ -270,7 +270,7 @@ impl Inside {
         if self.journals.is_empty() {
             return Vec::new();
         }
-        let (end, gate) = (context.ticks.from_time(time), self.first_ring().gate().read());
+        let (end, gate) = (context.ticks.count_at(time), self.first_ring().gate().read());
         let mut closer = journal::Closer { end, gate, names: &self.names, sums, context };
         let in_use =
             self.journals.iter().map(|(unit, _)| Self::journal(&self.memory, *unit)).filter(|it| it.tid.get() != 0);

@@ -57,7 +57,7 @@ impl Process {
     /// The run's captured time by this process's account, in ticks. Its gate says nothing of the time after its end.
     pub fn account(&self, now: u64, ticks: &mut Ticks) -> Option<u64> {
         let ((own, run), gate) = (self.image.watch.base?, self.gate()?.read());
-        Some(run.saturating_add(gate.since(own, self.exit.map_or(now, |(time, _)| ticks.from_time(time)))))
+        Some(run.saturating_add(gate.since(own, self.exit.map_or(now, |(time, _)| ticks.count_at(time)))))
     }
 
     pub fn open_account(&mut self, now: u64, run: u64) {

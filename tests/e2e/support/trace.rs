@@ -11,11 +11,12 @@ pub struct Stacks(pub Vec<(Vec<String>, u64)>);
 
 impl Scratch {
     /// The rows of each query, and then Perfetto's complaints. Cells are joined by tabs.
+    /// The view `region` has the slices on threads' own tracks.
     pub fn query_unchecked(&self, trace: &str, queries: &[&str]) -> Vec<Vec<String>> {
-        let all = queries
-            .iter()
-            .flat_map(|query| [query, "select '--next--'"])
-            .chain([include_str!("../../tools/clean.sql")]);
+        const REGION: &str = "create view region as \
+            select s.* from slice s join thread_track t on t.id = s.track_id where t.name is null";
+        let queries = queries.iter().flat_map(|query| [query, "select '--next--'"]);
+        let all = [REGION].into_iter().chain(queries).chain([include_str!("../../tools/clean.sql")]);
         let output =
             Command::new(format!("{PROJECT}/tests/tools/tpq")).arg(self.path(trace)).args(all).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
