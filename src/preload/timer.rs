@@ -1,5 +1,5 @@
 //! The clocks that interrupt a thread: a CPU timer that fires inside the kernel's own tick, and so adds no
-//! interrupt, and above the tick's rate a perf event as well.
+//! interrupt, and above the tick's rate a perf event as well. With `--event`, only that event's signals count.
 
 use super::hooks::{seccomp, signals::SIGNAL};
 use super::{environment, memory, thread};
@@ -48,8 +48,8 @@ impl SignalInfo {
 pub struct Timer {
     id: Cell<Option<i32>>,
     running: Cell<bool>,
-    /// The mapping that keeps the perf event alive with no descriptor, or 0.
-    perf_page: Cell<usize>,
+    /// The mappings that keep the perf event alive with no descriptor, one for each kind of core, or 0.
+    perf_pages: [Cell<usize>; 4],
     /// The event has not fired yet, and has a shorter period than it will.
     is_first: Cell<bool>,
     system_time: Cell<u64>,
@@ -82,11 +82,11 @@ impl Timer {
     pub fn resume(&self) {
         let Some(session) = environment::session().filter(|_| !self.running.get()) else { return };
         self.set(session.tick / PERIODS_PER_TICK);
-        if session.period < session.tick && self.running.get() {
+        if (session.period < session.tick || event_period().is_some()) && self.running.get() {
             self.system_time.set(system_time().unwrap_or(0));
             self.covered.set(clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0));
             self.is_first.set(true);
-            self.start_perf(1 + random_part(session.period, clock::now()));
+            self.start_perf(1 + random_part(event_period().unwrap_or(session.period), clock::now()));
         }
     }
 
@@ -106,17 +106,18 @@ impl Timer {
         }
     }
 
-    /// The CPU time that a signal stands for. Runs in the handler.
+    /// The CPU time that a signal stands for, or with `--event`, one period for each sample. Runs in the handler.
     pub fn elapsed(&self, cause: Cause, tick: u64, period: u64) -> u64 {
-        let has_event = self.perf_page.get() != 0;
+        let has_event = self.perf_pages[0].get() != 0;
         let elapsed = match cause {
             Cause::Perf => period,
+            Cause::Ticks(_) if event_period().is_some() => 0,
             Cause::Ticks(_) if has_event => self.missed_in_kernel().unwrap_or(0),
             Cause::Ticks(ticks) => ticks * tick,
         };
         if matches!(cause, Cause::Perf) && has_event && self.is_first.take() && !seccomp::is_confined() {
             self.stop_perf();
-            self.start_perf(period);
+            self.start_perf(event_period().unwrap_or(period));
         }
         self.covered.set(self.covered.get().wrapping_add(elapsed));
         elapsed
@@ -132,28 +133,44 @@ impl Timer {
 
     #[cold]
     fn start_perf(&self, period: u64) -> Option<()> {
-        const F_SETSIG: i32 = 10;
-        const F_SETOWN_EX: i32 = 15;
-        const F_OWNER_TID: u32 = 0;
-        let event = perf::Attributes::task_clock(period, perf::flag::EXCLUDE_KERNEL).open(0, -1).ok()?;
-        let owner = [F_OWNER_TID, raw::gettid()];
-        thread::local().perf_mark.set(event.0 + 1);
-        // SAFETY: the descriptor is ours, and the mapping is new.
-        unsafe {
-            syscall!(SYS_fcntl, event.0, F_SETSIG, SIGNAL).ok()?;
-            syscall!(SYS_fcntl, event.0, F_SETOWN_EX, &raw const owner).ok()?;
-            syscall!(SYS_fcntl, event.0, libc::F_SETFL, libc::O_ASYNC).ok()?;
-            self.perf_page.set(syscall!(SYS_mmap, 0, 1, libc::PROT_READ, libc::MAP_SHARED, event.0, 0).ok()?);
+        let events = environment::session()?.events;
+        let clock = (events.period == 0).then(|| perf::Attributes::task_clock(period, perf::flag::EXCLUDE_KERNEL));
+        let parts = events.sampled().map(|part| part.attributes(period, 0)).chain(clock);
+        for (index, (attributes, page)) in parts.zip(&self.perf_pages).enumerate() {
+            let (event, mark) = (attributes.open(0, -1).ok()?, &thread::local().perf_mark);
+            // Signals are known by one descriptor's number, which another thread may have taken meanwhile.
+            (index == 0 || mark.get() == event.0 + 1).then(|| mark.set(event.0 + 1))?;
+            page.set(signal_this_thread(&event)?);
         }
         Some(())
     }
 
     pub fn stop_perf(&self) {
-        if let page @ 1.. = self.perf_page.take() {
+        for page in self.perf_pages.iter().map(Cell::take).filter(|page| *page != 0) {
             // SAFETY: the mapping is ours, and nothing reads it.
             unsafe { memory::unmap(page, 1) };
         }
     }
+}
+
+/// Has the event's overflows sent to this thread, and returns the mapping that keeps it alive.
+fn signal_this_thread(event: &raw::Fd) -> Option<usize> {
+    const F_SETSIG: i32 = 10;
+    const F_SETOWN_EX: i32 = 15;
+    const F_OWNER_TID: u32 = 0;
+    let owner = [F_OWNER_TID, raw::gettid()];
+    // SAFETY: the descriptor is ours, and the mapping is new.
+    unsafe {
+        syscall!(SYS_fcntl, event.0, F_SETSIG, SIGNAL).ok()?;
+        syscall!(SYS_fcntl, event.0, F_SETOWN_EX, &raw const owner).ok()?;
+        syscall!(SYS_fcntl, event.0, libc::F_SETFL, libc::O_ASYNC).ok()?;
+        syscall!(SYS_mmap, 0, 1, libc::PROT_READ, libc::MAP_SHARED, event.0, 0).ok()
+    }
+}
+
+/// With `--event`: how many of it make a sample.
+fn event_period() -> Option<u64> {
+    environment::session().map(|session| session.events.period).filter(|period| *period > 0)
 }
 
 /// Starting at a random point of the period gives a thread that runs for less than one its fair chance.
