@@ -133,7 +133,7 @@ fn a_profile_of_an_event_speaks_in_its_unit(scratch: &Scratch) -> Outcome {
     assert_has(&summary, &["one for every 1.00 ms task-clock"]);
     assert!(column(scratch, "function", "total_task-clock_ns")["spin"] > Some(50e6));
     let summary = scratch.ok("rprof run -o t --event faults -- sh -c 'static_binary; true'").err;
-    assert_has(&summary, &["static_binary was not sampled", "--event"]);
+    assert_has(&summary, &["was not sampled", "--event samples only"]);
     Ok(())
 }
 
