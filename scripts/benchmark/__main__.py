@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import measures, profilers, regions
+from . import events, measures, profilers, regions
 
 HERE = Path(__file__).resolve().parent
 MEASURES = {
@@ -16,6 +16,7 @@ MEASURES = {
     "cost": measures.cost,
     "children": measures.children,
     "memory": measures.memory,
+    "counters": events.region,
     "regions": regions.regions,
 }
 

@@ -168,8 +168,6 @@ fn read_file(path: &Path, declared: &Command) -> Result<Values> {
 }
 
 fn suggestion<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let nearest = known.map(|name| (strsim::jaro(wrong, name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
-    nearest
-        .filter(|(likeness, _)| *likeness > 0.7)
-        .map_or("; see rprof run --help".into(), |(_, name)| format!("; did you mean '{name}'?"))
+    crate::sys::nearest(wrong, known)
+        .map_or("; see rprof run --help".into(), |name| format!("; did you mean '{name}'?"))
 }

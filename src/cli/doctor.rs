@@ -1,5 +1,6 @@
 //! `rprof doctor`: tries each thing that rprof can use, and says how to mend what does not work.
 
+use crate::collect::events::Choice;
 use crate::collect::node::Node;
 use crate::collect::{library, outside, try_perf};
 use crate::devices::Backend;
@@ -57,6 +58,7 @@ pub fn run() -> Result<u8> {
     let present = Backend::present();
     let gpu =
         |backend, driver, absent| if present.contains(&driver) { try_gpus(backend) } else { Verdict::Absent(absent) };
+    let events = |name| Choice::examine(name).map_or(Verdict::Absent("this machine shows no PMU"), Verdict::from);
     let checks = [
         ("Library", library::install().map(|path| path.display().to_string()).into()),
         ("Tick sampler", inside.into()),
@@ -65,6 +67,8 @@ pub fn run() -> Result<u8> {
         ("Attach", attach),
         ("Kernel frames", kernel_frames(perf(0, "with --outside and attach"))),
         ("Process counters", counters),
+        ("Hardware events", events("cycles")),
+        ("Software events", events("page-faults")),
         (
             "CPU frequency",
             if frequency {

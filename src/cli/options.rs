@@ -86,6 +86,15 @@ pub struct Recording {
     /// Leave these out; it takes the same names
     #[arg(long, value_name = "SOURCE,…", value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
     pub no_trace: Vec<Source>,
+    /// Count these perf events for the run and each thread, region and function, as in cycles,instructions,page-faults
+    #[arg(long, value_name = "EVENT,…")]
+    pub counters: Vec<String>,
+    /// Sample on this perf event, in place of CPU time
+    #[arg(long, value_name = "EVENT")]
+    pub event: Option<String>,
+    /// How many of that event make one sample [default: by the event]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 62))]
+    pub every: Option<u64>,
     /// Store no command-line arguments; by default only those that look secret are masked
     #[arg(long)]
     pub no_args: bool,

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 const NEEDS_LIBRARY: &str = "--only-region needs rprof's library in the program; use rprof run, without --outside";
 
-fn settings(recording: &Recording) -> Settings {
+fn settings(recording: &Recording, has_library: bool) -> Result<Settings> {
     let mut settings = Settings::new(recording.rate, !recording.no_args, recording.wait_all, !recording.no_gpu);
     let &Windows { delay, duration, start_paused, ref only_region, last } = &recording.windows;
     settings.windows = collect::Windows { delay, duration, start_paused, only_region: only_region.clone(), last };
@@ -27,14 +27,23 @@ fn settings(recording: &Recording) -> Settings {
     for (sources, wanted) in [(&recording.trace, true), (&recording.no_trace, false)] {
         settings.sources = sources.iter().fold(settings.sources, |all, source| all.with(*source, wanted));
     }
-    settings
+    let sampled = recording.event.as_deref().map(|name| (name, recording.every));
+    ensure!(sampled.is_none() || recording.rate.is_none(), "--rate is for CPU time; with --event, use --every");
+    ensure!(sampled.is_some() || recording.every.is_none(), "--every is for --event; for CPU time, use --rate");
+    settings.events = collect::events::Choice::new(&recording.counters, sampled, has_library)?;
+    settings.sources = settings.sources.with(Source::Counters, !recording.counters.is_empty());
+    // Blocked time is shown beside sampled CPU time, of which there is then none.
+    settings.sources =
+        settings.sources.with(Source::Blocked, settings.sources.has(Source::Blocked) && sampled.is_none());
+    Ok(settings)
 }
 
 pub fn run(Run { recording, outside, command }: Run) -> Result<u8> {
     let descriptors = launch::inherited_descriptors();
     let signals = Inherited::take_over()?;
     let witness = Witness::start(&descriptors)?;
-    let (settings, program) = (settings(&recording), launch::classify(&command[0]));
+    let program = launch::classify(&command[0]);
+    let settings = settings(&recording, !outside && program == Program::Dynamic)?;
     ensure!(recording.windows.only_region.is_none() || !outside, "{NEEDS_LIBRARY}");
     let listener = (!outside && program != Program::Foreign).then(|| Listener::open(&settings, 0)).transpose()?;
     let library = listener.as_ref().map(|_| library::install()).transpose()?;
@@ -58,7 +67,7 @@ pub fn attach(Attach { pid, recording }: Attach) -> Result<()> {
     let name = collect::process_name(pid)?;
     Inherited::take_over()?;
     let (settings, destination) =
-        (settings(&recording), Destination::open(recording.output.as_deref(), name.as_ref(), pid)?);
+        (settings(&recording, false)?, Destination::open(recording.output.as_deref(), name.as_ref(), pid)?);
     launch::release_descriptors(&[]);
     let collector = Collector::new(&settings, Subject::Attached { pid }, None, None)
         .with_context(|| format!("cannot attach to {pid}"))?;
@@ -73,7 +82,7 @@ pub fn attach(Attach { pid, recording }: Attach) -> Result<()> {
 pub fn adopt(pid: u32, recording: Recording) -> Result<()> {
     let descriptors = launch::inherited_descriptors();
     Inherited::take_over()?;
-    let (settings, name) = (settings(&recording), collect::process_name(pid)?);
+    let (settings, name) = (settings(&recording, true)?, collect::process_name(pid)?);
     let destination = Destination::open(recording.output.as_deref(), name.as_ref(), pid)?;
     let listener = Listener::open(&settings, pid)?;
     let session = listener.session;

@@ -29,6 +29,7 @@ pub fn run(Report { trace, by, format, top }: Report) -> Result<()> {
     if all == 0 {
         say(&format!("rprof: {}\n", view.when_empty()));
     }
+    report::scaling_note(&profile).iter().for_each(|note| say(&format!("rprof: {note}\n")));
     report::losses(&profile).iter().for_each(|loss| say(&format!("rprof: lost {loss}\n")));
     Ok(())
 }

@@ -22,6 +22,9 @@ pub struct Context {
     pub has_perf_clock: bool,
     pub keep_arguments: bool,
     pub sources: Sources,
+    pub events: Vec<crate::perfetto::proto::events::Event>,
+    /// Samples stand for one of them, not for CPU time.
+    pub samples_event: bool,
 }
 
 impl Context {
@@ -37,6 +40,8 @@ impl Context {
             has_perf_clock: settings.period < settings.tick,
             keep_arguments: settings.keep_arguments,
             sources: settings.sources,
+            events: settings.events.list.clone(),
+            samples_event: settings.events.is_sampling(),
             ..Self::default()
         }
     }

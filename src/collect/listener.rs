@@ -43,7 +43,9 @@ impl Listener {
         let uid = nix::unistd::geteuid().as_raw().into();
         let &Settings { tick, period, sources, tick_scale, .. } = settings;
         let only_region = settings.windows.only_region.as_ref().map_or(0, |name| hash(name.as_bytes()));
-        let session = Session { socket, token, uid, tick, period, root: root.into(), sources, tick_scale, only_region };
+        let events = settings.events.for_threads;
+        let session =
+            Session { socket, token, uid, tick, period, root: root.into(), sources, tick_scale, only_region, events };
         let listen = |address: nix::Result<UnixAddr>| {
             let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
             let socket = socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)?;

@@ -8,6 +8,7 @@ mod context;
 pub mod control;
 mod counters;
 pub mod destination;
+pub mod events;
 mod files;
 mod flight;
 mod gpus;
@@ -99,6 +100,7 @@ pub struct Collector {
     tree: Tree,
     node: Node,
     gpus: Gpus,
+    events: events::Job,
     schedule: Schedule,
     farewell: Option<OwnedFd>,
 }
@@ -123,6 +125,7 @@ impl Collector {
         if attached || matches!(subject, Subject::Launched { sample_outside: true, .. }) {
             tree.pids().into_iter().for_each(|pid| tree.attach_noting(pid, None, &waker));
         }
+        let events = events::Job::open(settings, &subject, &tree.pids(), &mut tree.context)?;
         let root_exit = (!matches!(subject, Subject::Launched { .. })).then(|| procfs::exit_notice(root)).flatten();
         let relay = Relay::new(subject, &mut tree)?;
         waker.watch(&relay);
@@ -140,6 +143,7 @@ impl Collector {
             ended: None,
             node: Node::open("/".as_ref(), root, start),
             gpus: Gpus::default(),
+            events,
             schedule: Schedule::new(start, settings.windows.last),
             farewell: None,
             waker,
@@ -233,6 +237,7 @@ impl Collector {
 
     fn steer(&mut self) {
         let has_closed = self.tree.steer(false);
+        self.events.follow(&mut self.tree.context);
         let when_over = self.when_over.take_if(|_| self.tree.context.capture.is_over && !self.attached);
         if has_closed && self.ended.is_none() || when_over.is_some() {
             self.save(move || when_over.into_iter().for_each(|tell| tell()));
@@ -241,6 +246,7 @@ impl Collector {
 
     /// Puts all that has been captured on disk, as a trace that reads as whole.
     fn save(&mut self, then: impl FnOnce() + Send + 'static) {
+        self.events.store(false, &mut self.tree.context);
         self.tree.drain_inside();
         self.gpus.report(&mut self.tree.context.feed);
         self.tree.store_totals();
@@ -285,6 +291,7 @@ impl Collector {
         }
         self.schedule.counters.run(now, || {
             tree.read_counters();
+            self.events.store(false, &mut tree.context);
             self.node.read(&mut tree.context.feed);
         });
         if self.schedule.delivery.run(now, || self.gpus.report(&mut tree.context.feed)) || tree.context.feed.is_heavy()
@@ -304,6 +311,7 @@ impl Collector {
         let survivors = if self.attached { Vec::new() } else { self.tree.survivors() };
         let survivors = survivors.into_iter().map(|(pid, name)| format!("{name} ({pid})")).collect();
         self.gpus.finish(&mut self.tree);
+        self.events.store(true, &mut self.tree.context);
         let (totals, feed) = self.tree.finish();
         // What `wait` reports includes the last moments of each process, and any that were never seen.
         let mut waited = self.relay.reaped;

@@ -131,7 +131,7 @@ impl Feed {
         }
     }
 
-    fn is_behind(&self) -> bool {
+    pub fn is_behind(&self) -> bool {
         self.backlog.load(Relaxed) + self.batch_bytes > BACKLOG_BYTES
     }
 

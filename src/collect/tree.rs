@@ -181,6 +181,7 @@ impl Tree {
     pub fn attach(&mut self, pid: u32, tids: Option<Vec<u32>>, waker: &Waker) -> Result<()> {
         let Some(process) = self.processes.get_mut(&pid) else { return Ok(()) };
         process.image.judged |= tids.is_none();
+        anyhow::ensure!(!self.context.samples_event, "--event samples only the threads that rprof's library follows");
         let all = || Some(procfs::threads(pid)).filter(|tids| !tids.is_empty()).unwrap_or(vec![pid]).into_iter();
         let tids = tids.unwrap_or_else(|| all().filter(|tid| process.cover(*tid, &mut self.context)).collect());
         self.outside.attach(pid, &tids, waker, &mut self.context).inspect(|()| process.relieve(&tids))

@@ -23,6 +23,7 @@ pub struct Edits {
 fn callstacks(data: &Data) -> Vec<u64> {
     match data {
         Data::PerfSample(sample) => vec![sample.callstack_iid],
+        Data::EventShare(share) => share.callstack_iid.into_iter().collect(),
         _ => Vec::new(),
     }
 }

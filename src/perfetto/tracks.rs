@@ -13,6 +13,8 @@ pub enum Group {
     /// By its title.
     Gpu(String),
     Node,
+    /// All of the run's processes together.
+    Job,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -196,6 +196,7 @@ impl<O: Observer> Writer<O> {
                 }
                 Group::Thread(thread) => self.thread_track(*thread, Some("Counters")),
                 Group::Gpu(title) => self.out.track(tracks::named(title, None)),
+                Group::Job => self.out.track(tracks::named("Job's events", None)),
                 Group::Node => self.out.track(tracks::named("Node", None)),
             };
             self.groups.insert(group.clone(), GroupTracks { uuid, ..GroupTracks::default() });

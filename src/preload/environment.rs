@@ -3,7 +3,7 @@
 use super::lookup::Strings;
 use super::memory::Scratch;
 use super::sync::Global;
-use crate::wire::{SESSION_VARIABLE, Session, Source, TOOL_VARIABLES, is_library, preload_entries};
+use crate::wire::{Events, SESSION_VARIABLE, Session, Source, TOOL_VARIABLES, is_library, preload_entries};
 use core::ffi::{CStr, c_char};
 use core::fmt::Write;
 
@@ -117,7 +117,12 @@ pub fn with_library<T>(list: &[*const c_char], start: impl FnOnce(Strings) -> T)
     let mut small = [0; 384];
     let mut scratch = Scratch::new(
         &mut small,
-        8 * (list.len() + 3) + theirs.len() + ours.len() + 64 + 17 * size_of::<Session>() / 8,
+        8 * (list.len() + 3)
+            + theirs.len()
+            + ours.len()
+            + 64
+            + 17 * (size_of::<Session>() - size_of::<Events>()) / 8
+            + session()?.events.text_bytes(),
     )?;
     let (pointers, mut text) = scratch.split(list.len() + 3)?;
     let preload = text.entry([PRELOAD.as_bytes(), b"=", theirs, b":", ours])?;

@@ -65,7 +65,8 @@ struct Interruption<'a> {
 pub extern "C" fn on_signal(_: c_int, info: &mut SignalInfo, context: &mut libc::ucontext_t) {
     unsafe extern "C" fn on_own_stack(interruption: *mut c_void) {
         // SAFETY: this is the value that `on_signal` passes.
-        sample(unsafe { &mut *interruption.cast() });
+        let interruption: &mut Interruption = unsafe { &mut *interruption.cast() };
+        interruption.slot.meter.around(|| _ = sample(interruption));
     }
     let Some(cause) = info.cause() else { return signals::forward(info, context) };
     if let Some(slot) = thread::local().slot() {
@@ -114,7 +115,10 @@ fn sample(Interruption { slot, cause, context }: &mut Interruption) -> Option<()
         return None;
     }
     if sampler.rest.get() > 0 && sampler.depth.get() > 0 {
-        slot.ring.push(&Record::Sample { time, count, shared: sampler.depth.get() as u32, frames: &[] });
+        slot.ring
+            .push(&Record::Sample { time, count, shared: sampler.depth.get() as u32, frames: &[] })
+            .then_some(())?;
+        slot.meter.tell(slot.ring, time);
         return None;
     }
 
@@ -137,6 +141,7 @@ fn sample(Interruption { slot, cause, context }: &mut Interruption) -> Option<()
     }) {
         sampler.taken.set(taken.wrapping_add(1));
         sampler.depth.set(frames.len());
+        slot.meter.tell(slot.ring, time);
     }
     sampler.rest.set(steps as u64 * REST_PER_FRAME);
     slot.ring.count(Tally::HandlerCalls, 1);

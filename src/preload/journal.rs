@@ -3,7 +3,7 @@
 use super::hooks::seccomp;
 use super::process::{self, Process};
 use super::sync::Global;
-use super::{link, names, stack, thread, window};
+use super::{events, link, names, stack, thread, window};
 use crate::sys::clock::{self, TICKS_APART};
 use crate::wire::{
     Block, DEEPEST_DRAWN, Entry, Gate, Journal, Kind, Message, Name, Open, Ring, Source, Tally, Totals, Value, Word,
@@ -148,6 +148,9 @@ impl Pen {
         if let Some(open) = lane.open.get(depth as usize) {
             totals.open.add(1);
             self.start(open, name, lane.details_used.get());
+            if events::IS_ON.get() {
+                events::begin(name);
+            }
         } else if self.gate.read().is_open() {
             totals.count.add(1);
             self.journal.too_deep.add(1);
@@ -166,6 +169,9 @@ impl Pen {
         lane.depth.set(depth as u64);
         let Some(open) = lane.open.get(depth) else { return Some(()) };
         let (totals, first) = (self.journal.totals.get(Name(open.name.get() as u32).index())?, open.name.get() >> 32);
+        if events::IS_ON.get() {
+            events::end(Name(open.name.get() as u32));
+        }
         totals.open.add(u64::MAX);
         let details = || lane.details.get(first as usize..lane.details_used.get() as usize).unwrap_or_default();
         let captured = self.finish(open, totals, open.inner.get(), depth, details);

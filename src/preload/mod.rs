@@ -11,6 +11,7 @@
 mod arch;
 mod builtins;
 mod environment;
+mod events;
 mod handler;
 mod hooks;
 mod journal;

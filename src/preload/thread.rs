@@ -1,5 +1,6 @@
 //! The life of a thread, and the slot (a ring, two stacks and sampling state) that it borrows meanwhile.
 
+use super::events::Meter;
 use super::handler::Sampler;
 use super::hooks::{altstack, seccomp, signals};
 use super::journal::{self, Pen};
@@ -57,6 +58,7 @@ pub struct Slot {
     pub journal: Cell<Option<&'static Journal>>,
     pub timer: Timer,
     pub sampler: Sampler,
+    pub meter: Meter,
     /// The running thread, or 0.
     pub tid: AtomicU32,
     /// For a thread about to start: what it runs, its stack size and its creator's believed mask.
@@ -108,6 +110,7 @@ impl Slot {
                 journal,
                 timer,
                 sampler,
+                meter: Meter::default(),
                 tid,
                 handover,
                 was_filling,
@@ -168,6 +171,7 @@ fn begin(slot: &'static Slot) {
     let cpu = clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0);
     slot.ring.push(&Record::ThreadBegin(ThreadState { tid, cpu, ..ThreadState::default() }));
     slot.sampler.reset(cpu ^ u64::from(tid));
+    slot.meter.open(slot.ring);
     local().slot.set(Some(slot));
     altstack::install(slot);
     set_destructor(1);
@@ -202,6 +206,7 @@ extern "C" fn ending(round: *mut c_void) {
     journal::leave();
     local().forget_slot();
     slot.timer.delete();
+    slot.meter.close(slot.ring);
     slot.ring.push(&Record::ThreadEnd(own_state(slot)));
     // Threads can come and go fast enough to fill a ring between two of the collector's rounds.
     let is_filling = slot.ring.unread() > RING_BYTES / 4;
@@ -233,6 +238,7 @@ pub fn record_all(process: &Process, guard: &Guard) {
         if local().slot().is_some_and(|own| core::ptr::eq(own, slot)) {
             // In its own ring, the record stands between the samples that it covers and those still to come.
             let blocked = signals::block();
+            slot.meter.settle(slot.ring);
             slot.ring.push(&Record::ThreadSeen(own_state(slot)));
             if blocked {
                 signals::unblock();

@@ -2,7 +2,7 @@
 
 use super::hooks::seccomp;
 use super::process::{self, Process};
-use super::{environment, journal, link};
+use super::{environment, events, journal, link};
 use crate::wire::{Closed, Message, Tally};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64};
@@ -26,6 +26,7 @@ pub fn switch(paused: bool) -> Option<()> {
     /// A program that switches all the time is not made to pay for a message each time.
     const QUIET_TICKS: u64 = 10_000_000;
     let (ring, now) = (process::current().filter(|_| !seccomp::is_confined())?.first_ring()?, journal::now());
+    events::before_switch();
     PAUSED.store(paused, Relaxed);
     ring.count_shared(Tally::Switched);
     if ring.gate().set(Closed::Paused, paused, now) && now.wrapping_sub(TOLD.swap(now, Relaxed)) > QUIET_TICKS {
@@ -38,6 +39,7 @@ pub fn switch(paused: bool) -> Option<()> {
 #[cold]
 pub fn step(change: isize, now: u64) -> Option<()> {
     let gate = process::current()?.first_ring()?.gate();
+    events::before_switch();
     let mut outside = INSIDE.fetch_add(change, SeqCst) + change <= 0;
     // Another thread may be doing the opposite, and whichever is last puts the gate right.
     loop {

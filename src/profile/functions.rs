@@ -57,6 +57,12 @@ impl Functions {
         self.names.get(&iid).map_or("", |name| name)
     }
 
+    /// A function's name and library.
+    pub fn titles(&self, number: u32) -> [String; 2] {
+        let (name, library) = &self.all[number as usize];
+        [name, library].map(|text| text.to_string())
+    }
+
     pub fn stack(&self, callstack: u64) -> Option<Stack> {
         self.stacks.get(&callstack).cloned()
     }

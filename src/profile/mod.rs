@@ -1,14 +1,16 @@
 //! The model between a trace and the answers: built from packets alone, as they are written or read back.
 
 mod calls;
+mod events;
 mod functions;
 mod shares;
 
 pub use calls::{Calls, Named};
+pub use events::{Counts, Events, Ratio};
 pub use functions::Function;
 pub use shares::agrees;
 
-use crate::perfetto::proto::{Captured, End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
+use crate::perfetto::proto::{Captured, CpuSpan, End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
 use crate::perfetto::{self, CUT_FRAME, Ending, FORMAT_VERSION, Observer};
 use anyhow::{Context, Result, ensure};
 use functions::Functions;
@@ -16,7 +18,8 @@ use shares::Shares;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// Durations are in nanoseconds.
+/// Durations are in nanoseconds. Where [`Events::sampled_on`] names an event, `cpu`, `not_sampled` and the times of
+/// `functions` are amounts of that instead.
 pub struct Profile {
     pub run: Run,
     /// `None` if the trace was cut short.
@@ -36,6 +39,7 @@ pub struct Profile {
     /// How many stacks could not be followed to their end, by the library in which they stop.
     pub cut_stacks: Vec<(String, u64)>,
     pub calls: Calls,
+    pub events: Events,
     pub losses: BTreeMap<Cause, u64>,
     pub notes: Vec<String>,
     pub gpus: Vec<Gpu>,
@@ -49,6 +53,7 @@ pub struct Builder {
     functions: Functions,
     shares: Shares,
     calls: Calls,
+    events: Events,
     captured: Option<Captured>,
     samples: u64,
     cut_stacks: BTreeMap<String, u64>,
@@ -63,6 +68,7 @@ impl Observer for Builder {
         if let Some(interned) = &packet.interned_data {
             self.functions.intern(interned);
         }
+        packet.data.iter().for_each(|data| self.events.observe(data, &self.functions));
         match &packet.data {
             Some(Data::Run(run)) => {
                 self.shares.period = run.period.saturating_mul(run.thinned_by.unwrap_or(1).into());
@@ -75,6 +81,14 @@ impl Observer for Builder {
                     *self.cut_stacks.entry(library.to_owned()).or_default() += 1;
                 }
                 self.shares.sample(sample.tid, stack);
+            }
+            Some(Data::EventList(_)) => {
+                let thinned_by = self.run.as_ref().and_then(|(_, run)| run.thinned_by).unwrap_or(1);
+                self.shares.period =
+                    self.events.sample_worth().map_or(self.shares.period, |it| it.saturating_mul(thinned_by.into()));
+            }
+            Some(Data::CpuSpan(span)) if self.events.sampled_on().is_some() => {
+                self.shares.close(&CpuSpan { cpu: None, ..span.clone() });
             }
             Some(Data::CpuSpan(span)) => self.shares.close(span),
             Some(Data::Hidden(hidden)) => {
@@ -110,6 +124,8 @@ impl Builder {
         let whole_run = self.end.as_ref().filter(|_| self.captured.is_none());
         let cpu =
             whole_run.map_or((sampled as u64).saturating_add(distrusted), |end| end.user.saturating_add(end.system));
+        let cpu = self.events.whole_of_samples(sampled as u64, whole_run.is_some()).unwrap_or(cpu);
+        let events = self.events.finish(&self.functions);
         // Samples that no span covers count a period each, which can add up to a little over the exact total.
         let scale = (cpu as f64 / sampled).min(1.0);
         let mut functions = self.functions.with_times(&times, scale);
@@ -123,6 +139,7 @@ impl Builder {
             end: self.end,
             captured: self.captured,
             calls: self.calls.finish(),
+            events,
             cpu,
             samples: self.samples,
             functions,

@@ -1,9 +1,11 @@
 //! Turns a profile into answers.
 
+mod events;
 mod summary;
 mod table;
 pub mod text;
 mod views;
 
+pub use events::note as scaling_note;
 pub use summary::{Layout, losses, summary};
 pub use views::View;

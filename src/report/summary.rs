@@ -1,7 +1,7 @@
 //! The one screen that follows a run, and that `rprof report` prints again.
 
 use super::text::{bytes, count, duration, energy, fit, plain, quoted};
-use super::views;
+use super::{events, views};
 use crate::perfetto::proto::{Gpu, gpu::Use, loss::Cause};
 use crate::profile::{Function, Named, Profile};
 use crate::symbols::is_c_library;
@@ -22,6 +22,7 @@ pub fn summary(profile: &Profile, trace: &Path, layout: &Layout) -> String {
     let next = vec![format!("  Next: rprof open {}", plain(&quoted(&path.to_string_lossy())))];
     let parts = [
         totals(profile, layout.width),
+        events::totals(profile, layout.width),
         functions(profile, layout),
         regions(profile, layout),
         gpus(profile),
@@ -40,11 +41,14 @@ fn totals(profile: &Profile, width: usize) -> Vec<String> {
         _ => String::new(),
     };
     let whole_cpu = end.map_or(profile.cpu, |end| end.user.saturating_add(end.system));
-    let mut cpu = duration(whole_cpu);
+    let (mut cpu, on_event) = (duration(whole_cpu), events::sampling(profile));
+    let has_cpu = end.is_some() || on_event.is_none();
     let captured = profile.captured.map(|captured| {
-        format!("{}, with about {} of CPU time; the tables cover that", duration(captured.time), duration(profile.cpu))
+        let cpu = on_event.is_none().then(|| format!(", with about {} of CPU time", duration(profile.cpu)));
+        format!("{}{}; the tables cover that", duration(captured.time), cpu.unwrap_or_default())
     });
-    let mut sampling = format!("{} at {} Hz", profile.samples, (SECOND + profile.run.period / 2) / profile.run.period);
+    let rate = (SECOND + profile.run.period / 2) / profile.run.period;
+    let mut sampling = on_event.unwrap_or(format!("{} at {rate} Hz", profile.samples));
     if let Some(end) = end {
         let cores = whole_cpu as f64 / profile.wall.max(1) as f64;
         cpu += &format!(" ({} user, {} system)", duration(end.user), duration(end.system));
@@ -56,7 +60,7 @@ fn totals(profile: &Profile, width: usize) -> Vec<String> {
     let largest = if end.is_some_and(|end| end.processes > 1) { " (largest process)" } else { "" };
     let rows = [
         ("Wall time", Some(duration(profile.wall))),
-        ("CPU time", Some(cpu).filter(|_| end.is_some() || captured.is_none())),
+        ("CPU time", Some(cpu).filter(|_| has_cpu && (end.is_some() || captured.is_none()))),
         ("Peak memory", end.and_then(|end| end.peak_memory).map(|peak| bytes(peak) + largest)),
         ("CPU energy", end.and_then(|end| end.cpu_energy_joules).map(|joules| energy(joules) + " (whole node)")),
         ("Captured", captured),
@@ -154,6 +158,7 @@ pub fn losses(profile: &Profile) -> Vec<String> {
         Cause::TooDeep => format!("the times of {number} calls, nested over 8,192 deep; is each region ended?"),
         Cause::ArgumentsDropped => format!("{number} arguments of regions: there was no room; give fewer or shorter ones"),
         Cause::CallsUnwritten => format!("{number} slices, though not their totals: the trace could not be written fast enough; use -o on a local disk"),
+        Cause::ThreadsUncounted => format!("the event counts of {number} threads, though not the run's totals: they could not open perf events; raise ulimit -l and -n, or do not change user"),
         Cause::RingOverwritten => {
             format!("samples in {number} damaged buffers: the program wrote over rprof's memory; check it with ASan")
         }
@@ -179,7 +184,9 @@ fn notes(profile: &Profile) -> Vec<String> {
         notes.push(format!("{cut} of {} stacks are cut short, most in {cause}", profile.samples));
     }
     let unexplained = profile.not_sampled - profile.distrusted;
-    if unexplained * 10 > profile.cpu && unexplained > 10 * profile.run.period {
+    notes.extend(events::note(profile).into_iter().chain(events::unsampled(profile)));
+    if profile.events.sampled_on().is_none() && unexplained * 10 > profile.cpu && unexplained > 10 * profile.run.period
+    {
         let causes = "starting and ending processes, or in threads that ended before they were found";
         notes.push(format!("{} of CPU time has no samples; it is usually spent {causes}", duration(unexplained)));
     }

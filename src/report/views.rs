@@ -1,5 +1,6 @@
 //! The tables that `rprof report --by` gives.
 
+use super::events;
 use super::table::{Cell, Table};
 use crate::profile::{Function, Named, Profile};
 
@@ -18,9 +19,9 @@ impl View {
                 let sampled = profile.functions.iter().cloned();
                 let mut rows: Vec<_> = sampled.chain(not_sampled(profile).filter(|it| it.self_time > 0)).collect();
                 rows.sort_by_key(|function| std::cmp::Reverse(function.self_time));
-                functions(profile, &rows)
+                events::with_functions(functions(profile, &rows), profile)
             }
-            Self::Region => calls(&profile.calls.names),
+            Self::Region => events::with_calls(calls(&profile.calls.names), profile),
         }
     }
 
@@ -33,8 +34,10 @@ impl View {
     }
 }
 
+pub const NOT_SAMPLED: &str = "[not sampled]";
+
 pub fn not_sampled(profile: &Profile) -> Option<Function> {
-    let (name, time) = ("[not sampled]".into(), profile.not_sampled);
+    let (name, time) = (NOT_SAMPLED.into(), profile.not_sampled);
     (!profile.functions.is_empty()).then(|| Function {
         name,
         library: String::new(),
@@ -58,7 +61,7 @@ pub fn functions(profile: &Profile, functions: &[Function]) -> Table {
         ("Function", "function"),
         ("Library", "library"),
     ];
-    Table::new(columns, functions.iter().map(row).collect())
+    events::in_sampled_unit(Table::new(columns, functions.iter().map(row).collect()), profile)
 }
 
 pub fn calls(names: &[Named]) -> Table {

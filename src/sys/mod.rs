@@ -5,6 +5,7 @@
 pub mod clock;
 pub mod elf;
 pub mod perf;
+pub mod pmu;
 pub mod raw;
 pub mod seccomp;
 
@@ -22,4 +23,12 @@ pub fn entries(folder: impl AsRef<std::path::Path>) -> Vec<std::path::PathBuf> {
         std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
+}
+
+/// The known name that is most like a wrong one, if any is much like it.
+#[cfg(feature = "cli")]
+pub fn nearest<T: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
+    let scored =
+        known.into_iter().map(|name| (strsim::jaro(&wrong.to_lowercase(), &name.as_ref().to_lowercase()), name));
+    scored.filter(|(likeness, _)| *likeness > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }

@@ -17,11 +17,12 @@ pub enum Block {
     Ring,
     Journal,
     Ranges,
+    CallCounts,
 }
 
 impl Block {
     pub fn from_tally(tally: u64) -> Option<Self> {
-        [Self::Ring, Self::Journal, Self::Ranges].get(tally as usize).copied()
+        [Self::Ring, Self::Journal, Self::Ranges, Self::CallCounts].get(tally as usize).copied()
     }
 
     /// Its size, in rings.
@@ -29,6 +30,7 @@ impl Block {
         match self {
             Self::Ring => 1,
             Self::Journal => size_of::<Journal>().div_ceil(RING_BYTES),
+            Self::CallCounts => size_of::<super::CallCounts>().div_ceil(RING_BYTES),
             Self::Ranges => size_of::<Ranges>().div_ceil(RING_BYTES),
         }
     }

@@ -9,6 +9,7 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
 
 mod entry;
+mod events;
 mod frame;
 mod framing;
 mod gate;
@@ -21,6 +22,7 @@ mod session;
 mod source;
 
 pub use entry::{Entry, Value, details};
+pub use events::{CallCounts, Events, MAX_EVENTS, MAX_PARTS, Part, Row};
 pub use frame::Frame;
 pub use framing::Framed;
 pub use gate::{Closed, Gate, Reading};

@@ -99,6 +99,15 @@ pub enum Record<'a> {
     Hidden {
         count: u32,
     },
+    /// What the thread's event counters have added, three words for each; with `is_sampled`, up to the last sample.
+    Counted {
+        since: u64,
+        time: u64,
+        is_sampled: bool,
+        counts: &'a [u64],
+    },
+    /// The thread could not open them all.
+    Uncounted,
     Exit {
         time: u64,
         status: u32,
@@ -125,6 +134,10 @@ impl<'a> Framed<'a> for Record<'a> {
             Self::Sample { time, count, shared, frames } => {
                 take(6, &[time, pair(count, shared)], Tail::Words([frames, &[]]))
             }
+            Self::Counted { since, time, is_sampled, counts } => {
+                take(30, &[since, time, is_sampled.into()], Tail::Words([counts, &[]]))
+            }
+            Self::Uncounted => take(31, &[], none),
             Self::Hidden { count } => take(8, &[count.into()], none),
             Self::Exit { time, status, usage } => {
                 take(7, &[time, status.into(), usage.user, usage.system, usage.peak_memory], none)
@@ -135,6 +148,8 @@ impl<'a> Framed<'a> for Record<'a> {
     fn loss(&self) -> (Tally, u64) {
         match *self {
             Self::Sample { count, .. } | Self::Hidden { count } => (Tally::LostSamples, count.into()),
+            // The next one that finds room holds its counts too.
+            Self::Counted { is_sampled: true, .. } => (Tally::LostSamples, 0),
             _ => (Tally::LostRecords, 1),
         }
     }
@@ -164,6 +179,10 @@ impl<'a> Framed<'a> for Record<'a> {
             (7, &[time, status, user, system, peak_memory]) => {
                 Self::Exit { time, status: status as u32, usage: Usage { user, system, peak_memory } }
             }
+            (30, &[since, time, is_sampled, ref counts @ ..]) if counts.len() <= 3 * super::MAX_EVENTS => {
+                Self::Counted { since, time, is_sampled: is_sampled != 0, counts }
+            }
+            (31, []) => Self::Uncounted,
             (8, &[count]) => Self::Hidden { count: count as u32 },
             _ => return None,
         })
@@ -186,7 +205,7 @@ impl ThreadState {
 mod tests {
     use super::*;
 
-    fn examples() -> [Record<'static>; 8] {
+    fn examples() -> [Record<'static>; 10] {
         let state = ThreadState { tid: 7, cpu: 8, switches: 9, name: *b"a name of 16 byt" };
         [
             Record::Start {
@@ -207,6 +226,8 @@ mod tests {
             Record::ThreadEnd(state),
             Record::ThreadSeen(state),
             Record::Hidden { count: 3 },
+            Record::Counted { since: 1, time: 2, is_sampled: true, counts: &[3, 4, 5] },
+            Record::Uncounted,
             Record::Sample { time: 5, count: 2, shared: 3, frames: &[10, 11, 12] },
             Record::Exit { time: 6, status: 42, usage: Usage { user: 1, system: 2, peak_memory: 3 } },
         ]

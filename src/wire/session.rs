@@ -1,6 +1,6 @@
 //! How a process finds the collector, and what it can tell it.
 
-use super::{Source, Sources};
+use super::{Events, Source, Sources};
 use crate::sys::elf::contains;
 use core::fmt;
 
@@ -48,6 +48,8 @@ pub struct Session {
     pub tick_scale: u64,
     /// The [`super::hash`] of the only region to capture, or 0.
     pub only_region: u64,
+    /// The last field of the text.
+    pub events: Events,
 }
 
 impl Session {
@@ -65,6 +67,7 @@ impl Session {
             sources: Sources(next()?),
             tick_scale: next()?,
             only_region: next()?,
+            events: Events::parse(fields.next()?)?,
         };
         (session.tick > 0 && session.period > 0).then_some(session)
     }
@@ -82,10 +85,11 @@ impl Session {
 
 impl fmt::Display for Session {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { socket, token, uid, tick, period, root, sources: Sources(sources), tick_scale, only_region } = self;
+        let Self { socket, token, uid, tick, period, root, sources: Sources(sources), tick_scale, only_region, events } =
+            self;
         write!(
             out,
-            "{socket:x}-{token:x}-{uid:x}-{tick:x}-{period:x}-{root:x}-{sources:x}-{tick_scale:x}-{only_region:x}"
+            "{socket:x}-{token:x}-{uid:x}-{tick:x}-{period:x}-{root:x}-{sources:x}-{tick_scale:x}-{only_region:x}-{events}"
         )
     }
 }
@@ -134,12 +138,13 @@ mod tests {
         sources: Sources(6),
         tick_scale: 7,
         only_region: 8,
+        events: Events::NONE,
     };
 
     #[test]
     fn a_session_parses_from_its_text() {
         assert_eq!(Session::parse(format!("{SESSION}-hidden").as_bytes()), Some(SESSION));
-        assert_eq!(Session::parse(b"1-2-3-0-5-6-7-8-9"), None);
+        assert_eq!(Session::parse(b"1-2-3-0-5-6-7-8-9-0"), None);
         assert_eq!(Session::parse(b"1-2-3"), None);
     }
 

@@ -5,6 +5,7 @@
 mod support;
 
 mod counters;
+mod events;
 mod faults;
 mod gpus;
 mod launch;
@@ -27,6 +28,7 @@ fn main() {
         shares::all,
         names::all,
         counters::all,
+        events::all,
         gpus::all,
         output::all,
         options::all,

@@ -2,9 +2,11 @@
 
 #![allow(unsafe_code)]
 
+mod events;
 mod frames;
 mod journal;
 
+pub use events::Counted;
 pub use journal::{Report, Sums};
 
 use super::context::Context;
@@ -45,6 +47,7 @@ pub enum Event {
     /// A counter of the program's own, at a time.
     Value(u64, Label, f64),
     Report(Report),
+    Counted(Counted),
     /// A thread's whole time in calls that wait.
     Waited {
         tid: u32,
@@ -96,6 +99,7 @@ pub struct Inside {
     /// Each with its first unit.
     journals: Vec<(usize, journal::Reader)>,
     ranges: Option<usize>,
+    call_counts: Vec<(usize, events::Reader)>,
     names: journal::Names,
     missed_calls: u64,
     frames: Frames,
@@ -122,6 +126,7 @@ impl Inside {
             cursors: vec![Cursor::default()],
             journals: Vec::new(),
             ranges: None,
+            call_counts: Vec::new(),
             names: journal::Names::default(),
             missed_calls: 0,
             frames: Frames::default(),
@@ -198,6 +203,7 @@ impl Inside {
             match block {
                 Block::Ring => self.cursors.push(Cursor { unit, ..Cursor::default() }),
                 Block::Journal => self.journals.push((unit, journal::Reader::default())),
+                Block::CallCounts => self.call_counts.push((unit, events::Reader::default())),
                 Block::Ranges => self.ranges = Some(unit),
             }
             self.units += block.units();
@@ -316,6 +322,14 @@ impl Inside {
                     tid: cursor.tid?,
                     sample: Sample { time: plausible(time), count, frames: cursor.stack.clone() },
                 }
+            }
+            Record::Counted { since, time, is_sampled, counts } => {
+                let (times, frames) = ([since, time].map(plausible), is_sampled.then(|| cursor.stack.clone()));
+                Event::Counted(Counted { tid: cursor.tid?, times, counts: counts.into(), frames })
+            }
+            Record::Uncounted => {
+                feed.lose(Cause::ThreadsUncounted, 1);
+                return Some(());
             }
             Record::Hidden { count } => {
                 let count = Some(count.into()).filter(|count| *count <= (now - started + SECOND) / period)?;

@@ -1,6 +1,7 @@
 //! One process of the run, from program to program until it ends.
 
 mod calls;
+mod events;
 mod gate;
 mod threads;
 
@@ -92,6 +93,7 @@ pub struct Process {
     /// By the number that each has in the process's namespace.
     threads: FxHashMap<u32, Thread>,
     inner_tids: FxHashMap<u32, u32>,
+    event_tracks: FxHashMap<u32, super::events::Track>,
 }
 
 impl Process {
@@ -129,6 +131,7 @@ impl Process {
                 Event::Value(time, label, value) => values.push((time, label, value)),
                 Event::Waited { tid, ticks } => self.show_waited(tid, ticks, context),
                 Event::Report(_) => {}
+                Event::Counted(counted) => self.show_counted(counted, context),
                 Event::Hidden { tid, count } => self.hide_samples(tid, count),
                 Event::ThreadBegin(state) => self.begin_thread(state, context),
                 Event::ThreadSeen(state) => self.settle(state, context),

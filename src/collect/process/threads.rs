@@ -124,7 +124,8 @@ impl Process {
 
     fn sample(&mut self, key: u32, sample: Sample, context: &mut Context) {
         self.prepare_for(&sample.frames, context);
-        self.sampled_since += sample.time.saturating_sub(self.usage_read).min(u64::from(sample.count) * context.period);
+        let cpu = if context.samples_event { 0 } else { u64::from(sample.count) * context.period };
+        self.sampled_since += sample.time.saturating_sub(self.usage_read).min(cpu);
         self.thread(key, context).samples += u64::from(sample.count);
         let thread = self.thread_in_trace(key, context);
         context.feed.sample(thread, sample);
@@ -180,6 +181,7 @@ impl Process {
     }
 
     pub(super) fn end_thread(&mut self, key: u32, context: &mut Context) {
+        self.end_event_tracks(key, context);
         let Some(mut ended @ Thread { number: Some(tid), .. }) = self.threads.remove(&key) else { return };
         if ended.samples > 0 {
             ended.end_span(None, String::new(), &mut context.feed);
@@ -246,6 +248,7 @@ impl Process {
             self.threads.get(&state.tid).filter(|thread| thread.samples.abs_diff(samples) <= 2 + samples / 50)?;
         let used = state.cpu.saturating_sub(thread.span_start);
         let unsampled = match thread.sampler {
+            Sampler::Inside if context.samples_event => false,
             Sampler::Nobody if still_loading => state.cpu >= LONGEST_LOAD,
             Sampler::Nobody => used >= WORTH_SAMPLING,
             // Above the tick it has a perf clock already, and only a lack of samples can be mended.

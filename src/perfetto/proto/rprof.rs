@@ -18,7 +18,7 @@ pub struct TracePacket {
     pub trace_packet_defaults: ::core::option::Option<Defaults>,
     #[prost(
         oneof = "trace_packet::Data",
-        tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081"
+        tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081, 7110, 7111, 7112, 7113"
     )]
     pub data: ::core::option::Option<trace_packet::Data>,
 }
@@ -61,6 +61,14 @@ pub mod trace_packet {
         CallTotals(super::calls::Totals),
         #[prost(message, tag = "7081")]
         Waited(super::calls::Waited),
+        #[prost(message, tag = "7110")]
+        EventList(super::events::List),
+        #[prost(message, tag = "7111")]
+        EventTotals(super::events::Totals),
+        #[prost(message, tag = "7112")]
+        EventShare(super::events::Share),
+        #[prost(message, tag = "7113")]
+        EventCall(super::events::Call),
     }
 }
 /// Perfetto gives samples a counter track whether or not they have a count. This names it.

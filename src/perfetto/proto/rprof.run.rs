@@ -98,6 +98,8 @@ pub mod loss {
         TooDeep = 9,
         ArgumentsDropped = 10,
         CallsUnwritten = 11,
+        /// Threads that could not open their own event counters.
+        ThreadsUncounted = 40,
     }
     impl Cause {
         /// String value of the enum field names used in the ProtoBuf definition.
@@ -117,6 +119,7 @@ pub mod loss {
                 Self::TooDeep => "TOO_DEEP",
                 Self::ArgumentsDropped => "ARGUMENTS_DROPPED",
                 Self::CallsUnwritten => "CALLS_UNWRITTEN",
+                Self::ThreadsUncounted => "THREADS_UNCOUNTED",
             }
         }
         /// Creates an enum from field names used in the ProtoBuf definition.
@@ -133,6 +136,7 @@ pub mod loss {
                 "TOO_DEEP" => Some(Self::TooDeep),
                 "ARGUMENTS_DROPPED" => Some(Self::ArgumentsDropped),
                 "CALLS_UNWRITTEN" => Some(Self::CallsUnwritten),
+                "THREADS_UNCOUNTED" => Some(Self::ThreadsUncounted),
                 _ => None,
             }
         }
