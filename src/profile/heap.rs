@@ -127,8 +127,9 @@ impl HeapBuilder {
         self.heap.is_unfinished = !self.running.is_empty();
         self.running.into_values().for_each(|(name, live)| self.programs.entry(name).or_default().leave(live));
         // Any program is without the library while it loads, and a child may be killed before it has its ledger.
-        for cause in [Cause::NoLibrary, Cause::NoMemory] {
-            self.heap.unseen.entry(cause).and_modify(|names| names.retain(|name| !self.programs.contains_key(name)));
+        let mut explained: BTreeSet<_> = self.programs.keys().cloned().collect();
+        for (cause, names) in self.heap.unseen.iter_mut().rev() {
+            names.retain(|name| explained.insert(name.clone()) || ![Cause::NoLibrary, Cause::NoMemory].contains(cause));
         }
         self.heap.unseen.retain(|_, names| !names.is_empty());
         for (name, Program { mut stacks, peak: (_, peak) }) in self.programs {

@@ -186,6 +186,7 @@ fn an_allocator_that_cannot_be_seen_is_named_and_shows_no_zero(scratch: &Scratch
     for (script, complaint) in cases {
         let finished = scratch.ok(script);
         assert_has(&finished.err, &[complaint]);
+        assert_eq!(finished.err.matches("the heap of").count(), 1, "{finished:?}");
         assert!(finished.out.ends_with(" ok\n") && !finished.err.contains("  Heap"), "{finished:?}");
     }
     Ok(())

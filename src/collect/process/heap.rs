@@ -6,6 +6,7 @@ use crate::collect::inside::Inside;
 use crate::perfetto::proto::heap::{Reading, Unseen, unseen::Cause};
 use crate::perfetto::proto::trace_packet::Data;
 use crate::perfetto::{Counter, Group, Unit};
+use crate::symbols::is_c_library;
 use crate::sys::clock::{self, MILLISECOND};
 use crate::wire::Source;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -58,6 +59,8 @@ impl Process {
             Some(Some(Ok(ledger))) => ledger.allocated.get(),
             Some(Some(Err(cause))) => return self.tell_unseen(cause, context),
             Some(None) if is_last => return self.tell_unseen(Cause::NoMemory, context),
+            // The loader, run by name, is about to load the library.
+            None if is_c_library(&self.image.name) => return,
             None if self.image.judged || self.exit.is_some() => return self.tell_unseen(Cause::NoLibrary, context),
             _ => return,
         };

@@ -8,12 +8,13 @@ mod sites;
 use super::hooks::seccomp;
 use super::process::{self, Process};
 use super::sync::{Guard, Late, Lock};
-use super::{arch, environment, journal, memory, stack, thread};
-use crate::wire::heap::{Amount, Blind, Countdown, Ledger};
+use super::{arch, environment, handler, journal, memory, stack, thread};
+use crate::wire::heap::{Amount, Blind, Countdown, Ledger, Pace};
 use crate::wire::{Block, Source, preload_entries};
 use blocks::{Blocks, Sample};
 use core::cell::Cell;
 use core::ffi::c_char;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A thread's own variables.
 pub struct Local {
@@ -28,6 +29,8 @@ struct Heap {
     /// Guards all writes here and in the ledger.
     lock: Lock,
     ledger: Late<Ledger>,
+    pace: Cell<Pace>,
+    interval: AtomicU64,
     sites: sites::Index,
     blocks: Blocks,
 }
@@ -85,7 +88,7 @@ fn allocating(size: usize, allocate: impl FnOnce() -> (usize, usize)) -> usize {
 fn sample(address: usize, size: u64) -> Option<()> {
     let (heap, local) = (HEAP.get()?, &thread::local().heap);
     let (ledger, mut countdown) = (heap.ledger.get()?, local.countdown.get());
-    let amount = countdown.weigh(size, ledger.allocated.get(), || now() ^ (arch::thread_pointer() as u64) << 20);
+    let amount = countdown.weigh(size, heap.interval.load(Relaxed), || now() ^ (arch::thread_pointer() as u64) << 20);
     local.countdown.set(countdown);
     let (amount, gate) = (amount?, process::current()?.first_ring()?.gate());
     gate.read().is_open().then_some(())?;
@@ -140,6 +143,10 @@ impl Heap {
             0
         });
         ledger.count_allocated(ledger.sites.get(site)?, amount);
+        let (mut pace, time) = (self.pace.get(), if seccomp::is_confined() { 0 } else { handler::now() });
+        let [live, sites] = [&ledger.live, &ledger.last_site].map(|word| word.load(Relaxed));
+        self.interval.store(pace.interval_after(amount.bytes(), time, live, sites), Relaxed);
+        self.pace.set(pace);
         self.hold(ledger, address, Sample { site, amount }, &guard)
     }
 

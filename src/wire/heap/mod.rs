@@ -5,7 +5,7 @@
 
 mod sampling;
 
-pub use sampling::{Amount, Countdown};
+pub use sampling::{Amount, Countdown, Pace};
 
 use super::Word;
 use super::ring::CONTROL_WORDS;

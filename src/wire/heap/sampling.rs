@@ -4,6 +4,11 @@
 //! probability `1 - exp(-size / interval)`. A block that is hit counts as its size divided by that, which makes every
 //! sum unbiased. All of it is integer arithmetic: the program's floating-point flags and traps are its own.
 
+use crate::sys::clock::SECOND;
+
+const SHORTEST_INTERVAL: u64 = 4 << 10;
+const LONGEST_INTERVAL: u64 = 1 << 20;
+
 /// Sums over sampled blocks: the bytes and blocks that they stand for, and the variance of those bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount(pub [u64; 3]);
@@ -33,6 +38,25 @@ impl Amount {
     }
 }
 
+/// Chooses a process's interval: as short as its time and the tables can afford. It depends on the past alone, and each
+/// sample is weighed by the interval that it was drawn with, so no change of it biases a sum.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    /// The bytes allocated so far, halved with each beat of the clock.
+    recent: u64,
+    beat: u64,
+}
+
+impl Pace {
+    /// Takes a sample of so many `bytes` at a time in nanoseconds, after which so much is `live` in so many `sites`.
+    pub fn interval_after(&mut self, bytes: u64, time: u64, live: u64, sites: u64) -> u64 {
+        let beat = (time / (SECOND / 4)).max(self.beat);
+        self.recent = (self.recent >> (beat - self.beat).min(63)).saturating_add(bytes.min(LONGEST_INTERVAL));
+        self.beat = beat;
+        (self.recent / 1024).max(live / 8192).max(SHORTEST_INTERVAL << (sites / 8192).min(8))
+    }
+}
+
 /// A thread's way to its next sample. All zero before its first block.
 #[derive(Clone, Copy, Default)]
 pub struct Countdown {
@@ -53,10 +77,9 @@ impl Countdown {
         passes
     }
 
-    /// What a block stands for, if it is sampled after all. The interval grows with what the process has `allocated`
-    /// so far, so a small program gets enough samples, and a busy one pays for few.
-    pub fn weigh(&mut self, size: u64, allocated: u64, seed: impl FnOnce() -> u64) -> Option<Amount> {
-        let interval = (allocated / 1024).clamp(4 << 10, 512 << 10);
+    /// What a block stands for, if it is sampled after all. The way to the next sample is drawn with `interval`.
+    pub fn weigh(&mut self, size: u64, interval: u64, seed: impl FnOnce() -> u64) -> Option<Amount> {
+        let interval = interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         if self.interval == 0 {
             self.random = seed();
             self.draw(interval);
@@ -94,11 +117,24 @@ mod tests {
 
     #[test]
     fn a_sample_weighs_its_size_over_its_probability() {
-        for (size, interval) in [(1, 4096), (100, 4096), (4095, 4096), (1, 512 << 10), (300_000, 512 << 10)] {
+        for (size, interval) in [(1, 4096), (100, 4096), (4095, 4096), (1, 1 << 20), (700_000, 1 << 20)] {
             let expected = size as f64 / -(-(size as f64) / interval as f64).exp_m1();
             assert!((Amount::of_sample(size, interval).bytes() as f64 - expected).abs() < 1.0, "{size} of {interval}");
         }
         assert_eq!(Amount::of_sample(1 << 40, 4096), Amount([1 << 40, Amount::BLOCK_PARTS, 0]));
+    }
+
+    #[test]
+    fn samples_come_at_about_one_rate_whatever_the_programs() {
+        for bytes_a_second in [50_000_000, 1_000_000_000] {
+            let (mut pace, mut interval, mut time) = (Pace::default(), SHORTEST_INTERVAL, 0);
+            let samples = std::iter::from_fn(|| {
+                time += interval * SECOND / bytes_a_second;
+                interval = pace.interval_after(interval, time, 0, 0);
+                Some(time).filter(|time| *time < 10 * SECOND)
+            });
+            assert!((25_000..35_000).contains(&samples.count()));
+        }
     }
 
     /// Sizes that come in a fixed cycle would defeat a fixed stride, and short threads a fixed first distance.
@@ -115,10 +151,10 @@ mod tests {
                     countdown = Countdown::default();
                 }
                 for (index, size) in SIZES.into_iter().enumerate() {
-                    let allocated = sums.iter().map(|sum| sum[0]).sum();
+                    let interval = sums.iter().map(|sum| sum[0]).sum::<u64>() / 1024;
                     if !countdown.passes(size)
                         && let Some(Amount([bytes, _, variance])) =
-                            countdown.weigh(size, allocated, || run << 32 | round)
+                            countdown.weigh(size, interval, || run << 32 | round)
                     {
                         sums[index] = [sums[index][0] + bytes, sums[index][1] + variance * Amount::VARIANCE_UNIT];
                     }
