@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import events, measures, profilers, regions
+from . import events, heap, measures, profilers, regions
 
 HERE = Path(__file__).resolve().parent
 MEASURES = {
@@ -17,6 +17,7 @@ MEASURES = {
     "children": measures.children,
     "memory": measures.memory,
     "counters": events.region,
+    "heap": heap.pairs,
     "regions": regions.regions,
 }
 

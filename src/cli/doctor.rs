@@ -60,7 +60,7 @@ pub fn run() -> Result<u8> {
         |backend, driver, absent| if present.contains(&driver) { try_gpus(backend) } else { Verdict::Absent(absent) };
     let events = |name| Choice::examine(name).map_or(Verdict::Absent("this machine shows no PMU"), Verdict::from);
     let checks = [
-        ("Library", library::install().map(|path| path.display().to_string()).into()),
+        ("Library", library::install(false).map(|path| path.display().to_string()).into()),
         ("Tick sampler", inside.into()),
         ("Higher rates", perf(flag::EXCLUDE_KERNEL, "--rate up to 10000, by perf events")),
         ("Outside sampler", outside.into()),

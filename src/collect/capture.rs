@@ -64,6 +64,10 @@ impl Capture {
         self.ticks + if self.is_open && !self.gates_decide { now.saturating_sub(self.looked) } else { 0 }
     }
 
+    pub fn keeps_only_last(&self) -> bool {
+        self.windows.last.is_some()
+    }
+
     pub fn credit(&mut self, total: u64, decided: bool) {
         self.credited = (self.credited.0.max(total), self.credited.1 || decided);
     }

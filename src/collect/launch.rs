@@ -5,7 +5,9 @@
 use super::procfs;
 use super::relay::{self, Inherited};
 use crate::sys::elf::{self, Program};
-use crate::wire::{SESSION_VARIABLE, Session, Sources, TOOL_VARIABLES, is_library, preload_entries, takes_library};
+use crate::wire::{
+    SESSION_VARIABLE, Session, Source, Sources, TOOL_VARIABLES, is_library, preload_entries, takes_library,
+};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid, fork};
@@ -73,7 +75,9 @@ pub fn environment(preload: Option<(&Path, Session)>) -> Vec<(OsString, OsString
     let theirs = take("LD_PRELOAD").unwrap_or_default();
     let asan = preload.and_then(|_| take("ASAN_OPTIONS"));
     let theirs = preload_entries(theirs.as_bytes()).filter(|entry| !is_library(entry));
-    let entries: Vec<_> = theirs.chain(preload.map(|(library, _)| library.as_os_str().as_bytes())).collect();
+    let mut entries: Vec<_> = theirs.chain(preload.map(|(library, _)| library.as_os_str().as_bytes())).collect();
+    // To follow a preloaded allocator, the library must stand in front of it.
+    entries.rotate_right(usize::from(preload.is_some_and(|(_, session)| session.sources.has(Source::Heap))));
     variables.extend((!entries.is_empty()).then(|| ("LD_PRELOAD".into(), OsString::from_vec(entries.join(&b':')))));
     variables.retain(|(name, value)| TOOL_VARIABLES.iter().all(|tool| name != tool.1) || is_other_tool(value));
     if let Some((library, session)) = preload {

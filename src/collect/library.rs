@@ -18,6 +18,14 @@ use std::path::{Path, PathBuf};
 static IMAGE: &[u8] = include_bytes!(env!("RPROF_LIBRARY_FILE"));
 const HASH: &str = env!("RPROF_LIBRARY_HASH");
 
+fn image(traces_heap: bool) -> Vec<u8> {
+    if traces_heap {
+        IMAGE.into()
+    } else {
+        super::unhook::without_heap_hooks(IMAGE).expect("the library has the hooks")
+    }
+}
+
 fn folders() -> impl Iterator<Item = PathBuf> {
     let user = nix::unistd::geteuid();
     // Root's programs often become another user, who could not read root's home.
@@ -37,7 +45,7 @@ fn publish(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> Resu
     Ok(made.inspect_err(|_| drop(fs::remove_file(&draft)))?)
 }
 
-fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
+fn install_in(folder: &Path, name: &str, image: &[u8]) -> Result<PathBuf> {
     let splits = folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte));
     ensure!(folder.is_absolute() && !splits, "LD_PRELOAD cannot name this path");
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
@@ -45,9 +53,9 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
     let only_ours = about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o022 == 0;
     ensure!(only_ours, "another user could change it");
     let path = folder.join(name);
-    if !fs::read(&path).is_ok_and(|bytes| bytes == IMAGE) {
+    if !fs::read(&path).is_ok_and(|bytes| bytes == image) {
         publish(&path, |draft| {
-            fs::write(draft, IMAGE).and_then(|()| fs::set_permissions(draft, Permissions::from_mode(0o644)))
+            fs::write(draft, image).and_then(|()| fs::set_permissions(draft, Permissions::from_mode(0o644)))
         })?;
     }
     // SAFETY: the mapping is not read.
@@ -55,9 +63,9 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn install_as(name: &str) -> Result<PathBuf> {
+fn install_as(name: &str, image: &[u8]) -> Result<PathBuf> {
     let attempt = |folder: PathBuf| {
-        install_in(&folder, name).inspect_err(|error| tracing::debug!("{}: {error:#}", folder.display())).ok()
+        install_in(&folder, name, image).inspect_err(|error| tracing::debug!("{}: {error:#}", folder.display())).ok()
     };
     folders()
         .find_map(attempt)
@@ -65,11 +73,12 @@ fn install_as(name: &str) -> Result<PathBuf> {
 }
 
 /// The library for `rprof run`. Where no folder will do, it stays in this process's memory, for as long as that lives.
-pub fn install() -> Result<PathBuf> {
-    install_as(&format!("{LIBRARY_PREFIX}{HASH}.so")).or_else(|error| {
-        let mut file =
-            File::from(memfd_create(&*format!("{LIBRARY_PREFIX}{HASH}.so"), MFdFlags::MFD_CLOEXEC).context(error)?);
-        file.write_all(IMAGE)?;
+pub fn install(traces_heap: bool) -> Result<PathBuf> {
+    let (name, image) =
+        (format!("{LIBRARY_PREFIX}{HASH}{}.so", if traces_heap { "-heap" } else { "" }), image(traces_heap));
+    install_as(&name, &image).or_else(|error| {
+        let mut file = File::from(memfd_create(&*name, MFdFlags::MFD_CLOEXEC).context(error)?);
+        file.write_all(&image)?;
         Ok(format!("/proc/{}/fd/{}", std::process::id(), file.into_raw_fd()).into())
     })
 }
@@ -80,7 +89,7 @@ pub fn install_standalone() -> Result<PathBuf> {
     let mut hash = std::hash::DefaultHasher::new();
     std::hash::Hash::hash(&program, &mut hash);
     let name = format!("{LIBRARY_PREFIX}{HASH}-{:08x}.so", std::hash::Hasher::finish(&hash) as u32);
-    let library = install_as(&name)?;
+    let library = install_as(&name, &image(false))?;
     publish(&library.with_file_name(name + COLLECTOR_SUFFIX), |draft| std::os::unix::fs::symlink(&program, draft))?;
     Ok(library)
 }

@@ -30,6 +30,7 @@ mod schedule;
 mod settings;
 mod ticks;
 mod tree;
+mod unhook;
 
 pub use listener::Listener;
 pub use procfs::process_name;

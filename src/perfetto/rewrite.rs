@@ -24,6 +24,7 @@ fn callstacks(data: &Data) -> Vec<u64> {
     match data {
         Data::PerfSample(sample) => vec![sample.callstack_iid],
         Data::EventShare(share) => share.callstack_iid.into_iter().collect(),
+        Data::HeapReading(reading) => reading.stacks.iter().filter_map(|stack| stack.callstack_iid).collect(),
         _ => Vec::new(),
     }
 }

@@ -114,18 +114,19 @@ pub fn carries_us(list: &[*const c_char]) -> (bool, bool) {
 pub fn with_library<T>(list: &[*const c_char], start: impl FnOnce(Strings) -> T) -> Option<T> {
     let (theirs, library) = (find(list, PRELOAD).unwrap_or_default(), LIBRARY.get().to_bytes());
     let ours = if carries_us(list).0 { &[] } else { library };
+    let [first, second] = if wants(Source::Heap) { [library, theirs] } else { [theirs, ours] };
     let mut small = [0; 384];
     let mut scratch = Scratch::new(
         &mut small,
         8 * (list.len() + 3)
-            + theirs.len()
-            + ours.len()
+            + first.len()
+            + second.len()
             + 64
             + 17 * (size_of::<Session>() - size_of::<Events>()) / 8
             + session()?.events.text_bytes(),
     )?;
     let (pointers, mut text) = scratch.split(list.len() + 3)?;
-    let preload = text.entry([PRELOAD.as_bytes(), b"=", theirs, b":", ours])?;
+    let preload = text.entry([PRELOAD.as_bytes(), b"=", first, b":", second])?;
     write!(text, "{SESSION_VARIABLE}={}{HIDDEN}", session()?).ok()?;
     fill(pointers, list.iter().copied().chain([preload, text.entry([])?]));
     Some(start(pointers.as_ptr()))

@@ -163,7 +163,7 @@ pub fn each_object(mut visit: impl FnMut(&Object)) {
     });
 }
 
-const fn gnu_hash(mut name: &[u8]) -> u32 {
+pub const fn gnu_hash(mut name: &[u8]) -> u32 {
     let mut hash = 5381_u32;
     while let [byte, rest @ ..] = name {
         (hash, name) = (hash.wrapping_mul(33).wrapping_add(*byte as u32), rest);
@@ -172,16 +172,16 @@ const fn gnu_hash(mut name: &[u8]) -> u32 {
 }
 
 /// An object's dynamic symbols.
-struct Symbols {
-    bias: u64,
+pub struct Symbols {
+    pub bias: u64,
     hash: *const u32,
-    table: *const libc::Elf64_Sym,
+    pub table: *const libc::Elf64_Sym,
     strings: *const c_char,
     versions: Option<*const u16>,
 }
 
 impl Symbols {
-    fn of(object: &Object) -> Option<Self> {
+    pub fn of(object: &Object) -> Option<Self> {
         const STRTAB: u64 = 5;
         const SYMTAB: u64 = 6;
         const GNU_HASH: u64 = 0x6fff_fef5;
@@ -204,7 +204,7 @@ impl Symbols {
     }
 
     /// The kind matters: older glibcs have variables with the names of the vDSO's functions.
-    fn find(&self, name: &str, hash: u32, is_function: bool) -> Option<usize> {
+    pub fn find(&self, name: &str, hash: u32, is_function: bool) -> Option<usize> {
         const FUNCTION: u8 = 2;
         const OLD_VERSION: u16 = 0x8000;
         // SAFETY: these are the tables that the loader itself searches in the same way.

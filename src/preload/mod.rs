@@ -13,6 +13,7 @@ mod builtins;
 mod environment;
 mod events;
 mod handler;
+mod heap;
 mod hooks;
 mod journal;
 mod link;

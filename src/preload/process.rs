@@ -5,7 +5,7 @@ use super::link::{self, Parcel};
 use super::memory::{self, LARGEST_PAGE};
 use super::sync::{Global, Guard, Late, Lock};
 use super::thread::{self, Slot};
-use super::{environment, journal, lookup, modules, standalone, window};
+use super::{environment, heap, journal, lookup, modules, standalone, window};
 use crate::sys::clock;
 use crate::sys::raw::{self, Fd};
 use crate::syscall;
@@ -100,6 +100,7 @@ pub fn start() -> Option<()> {
         on_exit(exiting, core::ptr::null_mut());
         lookup::__register_atfork::get()?(before_fork, after_fork, in_child, core::ptr::null_mut());
     }
+    heap::begin(process);
     Some(())
 }
 
@@ -236,5 +237,6 @@ extern "C" fn in_child() {
     };
     if !seccomp::is_confined() && process.meet(true).is_some() {
         thread::begin_first(process);
+        heap::begin(process);
     }
 }

@@ -67,6 +67,10 @@ impl Functions {
         self.stacks.get(&callstack).cloned()
     }
 
+    pub fn name_and_library(&self, function: u32) -> (Arc<str>, Arc<str>) {
+        self.all[function as usize].clone()
+    }
+
     pub fn forget_stacks(&mut self) {
         self.stacks.clear();
     }

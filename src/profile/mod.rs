@@ -3,11 +3,13 @@
 mod calls;
 mod events;
 mod functions;
+mod heap;
 mod shares;
 
 pub use calls::{Calls, Named};
 pub use events::{Counts, Events, Ratio};
 pub use functions::Function;
+pub use heap::{Estimate, Heap, HeapStack, HeapUse};
 pub use shares::agrees;
 
 use crate::perfetto::proto::{Captured, CpuSpan, End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
@@ -40,6 +42,7 @@ pub struct Profile {
     pub cut_stacks: Vec<(String, u64)>,
     pub calls: Calls,
     pub events: Events,
+    pub heap: Heap,
     pub losses: BTreeMap<Cause, u64>,
     pub notes: Vec<String>,
     pub gpus: Vec<Gpu>,
@@ -52,6 +55,7 @@ pub struct Builder {
     last_time: u64,
     functions: Functions,
     shares: Shares,
+    heap: heap::HeapBuilder,
     calls: Calls,
     events: Events,
     captured: Option<Captured>,
@@ -101,6 +105,8 @@ impl Observer for Builder {
             }
             Some(Data::CallTotals(totals)) => self.calls.add(totals, &self.functions),
             Some(Data::Waited(waited)) => self.calls.add_waited(waited),
+            Some(Data::HeapReading(reading)) => self.heap.add(reading, &self.functions),
+            Some(Data::HeapUnseen(unseen)) => self.heap.add_unseen(unseen),
             Some(Data::ForgetCallstacks(_)) => self.functions.forget_stacks(),
             Some(Data::Loss(loss)) => {
                 let total = self.losses.entry(loss.cause()).or_default();
@@ -128,6 +134,7 @@ impl Builder {
         let events = self.events.finish(&self.functions);
         // Samples that no span covers count a period each, which can add up to a little over the exact total.
         let scale = (cpu as f64 / sampled).min(1.0);
+        let heap = self.heap.finish(&self.functions);
         let mut functions = self.functions.with_times(&times, scale);
         functions.retain(|function| function.name != CUT_FRAME);
         let mut cut_stacks: Vec<_> = self.cut_stacks.into_iter().collect();
@@ -140,6 +147,7 @@ impl Builder {
             captured: self.captured,
             calls: self.calls.finish(),
             events,
+            heap,
             cpu,
             samples: self.samples,
             functions,

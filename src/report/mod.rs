@@ -1,6 +1,7 @@
 //! Turns a profile into answers.
 
 mod events;
+mod heap;
 mod summary;
 mod table;
 pub mod text;

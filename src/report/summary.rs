@@ -1,7 +1,7 @@
 //! The one screen that follows a run, and that `rprof report` prints again.
 
 use super::text::{bytes, count, duration, energy, fit, plain, quoted};
-use super::{events, views};
+use super::{events, heap, views};
 use crate::perfetto::proto::{Gpu, gpu::Use, loss::Cause};
 use crate::profile::{Function, Named, Profile};
 use crate::symbols::is_c_library;
@@ -25,6 +25,7 @@ pub fn summary(profile: &Profile, trace: &Path, layout: &Layout) -> String {
         events::totals(profile, layout.width),
         functions(profile, layout),
         regions(profile, layout),
+        heap::summary(&profile.heap, layout),
         gpus(profile),
         remarks,
         next,
@@ -159,10 +160,13 @@ pub fn losses(profile: &Profile) -> Vec<String> {
         Cause::ArgumentsDropped => format!("{number} arguments of regions: there was no room; give fewer or shorter ones"),
         Cause::CallsUnwritten => format!("{number} slices, though not their totals: the trace could not be written fast enough; use -o on a local disk"),
         Cause::ThreadsUncounted => format!("the event counts of {number} threads, though not the run's totals: they could not open perf events; raise ulimit -l and -n, or do not change user"),
+        Cause::HeapStacks => format!("the stacks of {number} sampled blocks, though not their bytes: they came from threads that rprof could not follow or a seccomp sandbox, or stacks were too many; capture a shorter part"),
+        Cause::HeapUntracked => format!("{number} sampled blocks from the heap's peak and from what is never freed: over a million were held at once; capture a shorter part"),
         Cause::RingOverwritten => {
             format!("samples in {number} damaged buffers: the program wrote over rprof's memory; check it with ASan")
         }
     }));
+    lines.extend(heap::losses(&profile.heap));
     if profile.distrusted > 0 && profile.losses.is_empty() {
         lines.push(format!(
             "the shares of {} of CPU time: the samples disagree with the threads' clocks, as when a loop keeps step \

@@ -10,6 +10,8 @@ pub enum View {
     Function,
     /// Exact counts and times of regions, patched functions and other traced calls
     Region,
+    /// Bytes at the peak, allocated and never freed, by stack (needs --trace heap)
+    Heap,
 }
 
 impl View {
@@ -22,6 +24,7 @@ impl View {
                 events::with_functions(functions(profile, &rows), profile)
             }
             Self::Region => events::with_calls(calls(&profile.calls.names), profile),
+            Self::Heap => super::heap::table(&profile.heap),
         }
     }
 
@@ -30,6 +33,7 @@ impl View {
         match self {
             Self::Function => "the trace has no samples: the program used too little CPU time, or none was captured",
             Self::Region => "the trace has no regions; mark them with rprof.h, NVTX or ROCTx, or run with --functions",
+            Self::Heap => "the trace has no allocations: it was made without --trace heap, or none was sampled",
         }
     }
 }

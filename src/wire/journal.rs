@@ -18,11 +18,12 @@ pub enum Block {
     Journal,
     Ranges,
     CallCounts,
+    Heap,
 }
 
 impl Block {
     pub fn from_tally(tally: u64) -> Option<Self> {
-        [Self::Ring, Self::Journal, Self::Ranges, Self::CallCounts].get(tally as usize).copied()
+        [Self::Ring, Self::Journal, Self::Ranges, Self::CallCounts, Self::Heap].get(tally as usize).copied()
     }
 
     /// Its size, in rings.
@@ -32,6 +33,7 @@ impl Block {
             Self::Journal => size_of::<Journal>().div_ceil(RING_BYTES),
             Self::CallCounts => size_of::<super::CallCounts>().div_ceil(RING_BYTES),
             Self::Ranges => size_of::<Ranges>().div_ceil(RING_BYTES),
+            Self::Heap => size_of::<super::heap::Ledger>().div_ceil(RING_BYTES),
         }
     }
 }

@@ -13,6 +13,7 @@ mod events;
 mod frame;
 mod framing;
 mod gate;
+pub mod heap;
 mod journal;
 mod markers;
 mod name;

@@ -8,6 +8,7 @@ mod counters;
 mod events;
 mod faults;
 mod gpus;
+mod heap;
 mod launch;
 mod names;
 mod options;
@@ -30,6 +31,7 @@ fn main() {
         counters::all,
         events::all,
         gpus::all,
+        heap::all,
         output::all,
         options::all,
         outside::all,

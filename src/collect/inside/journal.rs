@@ -75,7 +75,7 @@ fn annotations(words: &[u64]) -> Vec<Annotation> {
 }
 
 /// How far a total that only grows has grown. One that the target has written over has not.
-fn growth(last: &mut u64, now: u64) -> u64 {
+pub fn growth(last: &mut u64, now: u64) -> u64 {
     now.saturating_sub(std::mem::replace(last, now))
 }
 

@@ -4,6 +4,7 @@
 
 mod events;
 mod frames;
+mod heap;
 mod journal;
 
 pub use events::Counted;
@@ -100,6 +101,7 @@ pub struct Inside {
     journals: Vec<(usize, journal::Reader)>,
     ranges: Option<usize>,
     call_counts: Vec<(usize, events::Reader)>,
+    heap: heap::Reader,
     names: journal::Names,
     missed_calls: u64,
     frames: Frames,
@@ -127,6 +129,7 @@ impl Inside {
             journals: Vec::new(),
             ranges: None,
             call_counts: Vec::new(),
+            heap: heap::Reader::default(),
             names: journal::Names::default(),
             missed_calls: 0,
             frames: Frames::default(),
@@ -205,6 +208,7 @@ impl Inside {
                 Block::Journal => self.journals.push((unit, journal::Reader::default())),
                 Block::CallCounts => self.call_counts.push((unit, events::Reader::default())),
                 Block::Ranges => self.ranges = Some(unit),
+                Block::Heap => self.heap.unit = Some(unit),
             }
             self.units += block.units();
         }

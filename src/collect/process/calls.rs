@@ -38,6 +38,7 @@ impl Process {
     /// Stores what the totals have gained up to `time`. With `is_last`, the calls that are still open end then.
     pub fn store_totals(&mut self, time: u64, is_last: bool, context: &mut Context) {
         self.store_call_counts(time, is_last, context);
+        self.store_heap(time, is_last, context);
         let Some(inside) = &mut self.image.inside else { return };
         let mut sums = Sums::default();
         let mut events = inside.sum(&mut sums, context);

@@ -3,6 +3,7 @@
 mod calls;
 mod events;
 mod gate;
+mod heap;
 mod threads;
 
 use super::context::Context;
@@ -31,6 +32,7 @@ pub struct Image {
     /// The library cannot be in it, and the outside sampler has been asked.
     pub judged: bool,
     watch: gate::Watch,
+    heap: heap::Watch,
     named: bool,
     sampled: bool,
     has_jit_map: bool,
@@ -121,6 +123,7 @@ impl Process {
         let Some(inside) = &mut self.image.inside else { return };
         let events = inside.drain(context);
         self.take(events, context);
+        self.draw_heap(false, context);
     }
 
     fn take(&mut self, events: Vec<Event>, context: &mut Context) {

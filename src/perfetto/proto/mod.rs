@@ -14,3 +14,6 @@ pub mod calls {
 pub mod events {
     include!("rprof.events.rs");
 }
+pub mod heap {
+    include!("rprof.heap.rs");
+}

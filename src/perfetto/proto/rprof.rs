@@ -18,7 +18,7 @@ pub struct TracePacket {
     pub trace_packet_defaults: ::core::option::Option<Defaults>,
     #[prost(
         oneof = "trace_packet::Data",
-        tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081, 7110, 7111, 7112, 7113"
+        tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081, 7110, 7111, 7112, 7113, 7100, 7101"
     )]
     pub data: ::core::option::Option<trace_packet::Data>,
 }
@@ -69,6 +69,10 @@ pub mod trace_packet {
         EventShare(super::events::Share),
         #[prost(message, tag = "7113")]
         EventCall(super::events::Call),
+        #[prost(message, tag = "7100")]
+        HeapReading(super::heap::Reading),
+        #[prost(message, tag = "7101")]
+        HeapUnseen(super::heap::Unseen),
     }
 }
 /// Perfetto gives samples a counter track whether or not they have a count. This names it.

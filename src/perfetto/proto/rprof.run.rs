@@ -100,6 +100,9 @@ pub mod loss {
         CallsUnwritten = 11,
         /// Threads that could not open their own event counters.
         ThreadsUncounted = 40,
+        /// Of sampled heap blocks: their stacks, and their part in the peak and in what is never freed.
+        HeapStacks = 30,
+        HeapUntracked = 31,
     }
     impl Cause {
         /// String value of the enum field names used in the ProtoBuf definition.
@@ -120,6 +123,8 @@ pub mod loss {
                 Self::ArgumentsDropped => "ARGUMENTS_DROPPED",
                 Self::CallsUnwritten => "CALLS_UNWRITTEN",
                 Self::ThreadsUncounted => "THREADS_UNCOUNTED",
+                Self::HeapStacks => "HEAP_STACKS",
+                Self::HeapUntracked => "HEAP_UNTRACKED",
             }
         }
         /// Creates an enum from field names used in the ProtoBuf definition.
@@ -137,6 +142,8 @@ pub mod loss {
                 "ARGUMENTS_DROPPED" => Some(Self::ArgumentsDropped),
                 "CALLS_UNWRITTEN" => Some(Self::CallsUnwritten),
                 "THREADS_UNCOUNTED" => Some(Self::ThreadsUncounted),
+                "HEAP_STACKS" => Some(Self::HeapStacks),
+                "HEAP_UNTRACKED" => Some(Self::HeapUntracked),
                 _ => None,
             }
         }

@@ -6,7 +6,7 @@ use crate::preload::arch::call_with_list;
 use crate::preload::environment::{self, LIBRARY};
 use crate::preload::lookup::{self, Strings};
 use crate::preload::memory::Text;
-use crate::preload::{link, process, thread};
+use crate::preload::{heap, link, process, thread};
 use crate::sys::elf::{self, Program};
 use crate::sys::raw;
 use crate::wire::{Message, takes_library};
@@ -69,6 +69,7 @@ unsafe fn launch(target: Target, replaces_us: bool, given: Strings, start: impl 
     signals::with_believed_mask(|| {
         let result = match (program, environment::carries_us(list)) {
             (Program::Dynamic, (false, _) | (_, false)) => environment::with_library(list, &start),
+            (Program::Dynamic, _) if heap::would_be_shadowed(list) => environment::with_library(list, &start),
             (Program::Foreign, (true, _)) => environment::without_library(list, &start),
             _ => None,
         };
