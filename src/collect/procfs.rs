@@ -50,6 +50,11 @@ pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+/// Cheaper than listing them: the folder has a link for each.
+pub fn thread_count(pid: u32) -> Option<usize> {
+    (nix::sys::stat::stat(&*format!("/proc/{pid}/task")).ok()?.st_nlink as usize).checked_sub(2)
+}
+
 pub fn own_descriptors() -> Vec<u32> {
     numbered_entries("/proc/self/fd")
 }
@@ -63,6 +68,8 @@ pub struct Stat {
     pub name: String,
     pub state: char,
     pub parent: u32,
+    /// It has begun to exit, or a signal is killing it.
+    pub is_dying: bool,
     pub faults: u64,
     pub children_faults: u64,
     pub threads: u64,
@@ -72,6 +79,7 @@ pub struct Stat {
 
 impl Stat {
     pub fn parse(text: &str) -> Option<Self> {
+        const EXITING_OR_SIGNALED: u64 = 0x4 | 0x400;
         // The name may hold anything, parentheses and spaces too.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<_> = rest.split_ascii_whitespace().take(20).collect();
@@ -80,6 +88,7 @@ impl Stat {
             name: name.to_owned(),
             state: fields.first()?.chars().next()?,
             parent: number(4)? as u32,
+            is_dying: number(9)? & EXITING_OR_SIGNALED != 0,
             faults: number(10)? + number(12)?,
             children_faults: number(11)?,
             threads: number(20)?,
@@ -97,11 +106,27 @@ impl Stat {
     }
 }
 
+/// A thread's exact totals.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Schedstat {
+    pub running: u64,
+    /// Waiting for a core.
+    pub queued: u64,
+    /// How often it has been given one.
+    pub turns: u64,
+}
+
+impl Schedstat {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split_ascii_whitespace();
+        let mut next = || numbers.next()?.parse().ok();
+        Some(Self { running: next()?, queued: next()?, turns: next()? })
+    }
+}
+
 /// A thread's exact CPU time, and how often it has been given a core.
 pub fn thread_totals(pid: u32, tid: u32) -> Option<(u64, u64)> {
-    let text = of_thread(pid, tid, "schedstat")?;
-    let mut numbers = text.split_ascii_whitespace().map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.nth(1)?.ok()?))
+    Schedstat::parse(&of_thread(pid, tid, "schedstat")?).map(|totals| (totals.running, totals.turns))
 }
 
 pub fn thread_name(pid: u32, tid: u32) -> Option<String> {

@@ -17,6 +17,8 @@ pub struct Job {
     start: u64,
     /// Even in a hurry, the job takes no more than a twentieth of a core.
     not_before: u64,
+    /// When half a percent of a core will have paid for all its runs.
+    paid: u64,
 }
 
 pub struct Schedule {
@@ -25,13 +27,24 @@ pub struct Schedule {
     pub counters: Job,
     pub totals: Job,
     pub delivery: Job,
+    pub blocked: Job,
+    /// How many rprof, and so the job, may run on.
+    pub cores: usize,
 }
 
 impl Schedule {
     /// `last` is how much of its end the trace keeps, which is cut where totals were stored.
     pub fn new(start: u64, last: Option<u64>) -> Self {
-        let job =
-            |pause, usual, share, fade| Job { due: start + pause, pause, usual, share, fade, start, not_before: 0 };
+        let job = |pause, usual, share, fade| Job {
+            due: start + pause,
+            pause,
+            usual,
+            share,
+            fade,
+            start,
+            not_before: 0,
+            paid: 0,
+        };
         // Each polling job gets a four-thousandth of the cores, and at most a thousandth of one.
         let cores = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0)).map_or(1, |allowed| {
             (0..nix::sched::CpuSet::count()).filter(|core| allowed.is_set(*core) == Ok(true)).count()
@@ -47,15 +60,14 @@ impl Schedule {
             },
             // With the drain's pause, this bounds what is lost if rprof itself is killed.
             delivery: job(50 * MILLISECOND, 8 * BEAT, 0, u64::MAX),
+            blocked: job(8 * MILLISECOND, 2 * BEAT, share, u64::MAX),
+            cores,
         }
     }
 
     pub fn next(&self) -> u64 {
-        [&self.drain, &self.audit, &self.counters, &self.totals, &self.delivery]
-            .iter()
-            .map(|job| job.due)
-            .min()
-            .unwrap_or(0)
+        let jobs = [&self.drain, &self.audit, &self.counters, &self.totals, &self.delivery, &self.blocked];
+        jobs.iter().map(|job| job.due).min().unwrap_or(0)
     }
 }
 
@@ -63,6 +75,16 @@ impl Job {
     /// Starts again from a short pause.
     pub fn hurry(&mut self, now: u64, pause: u64) {
         (self.pause, self.due) = (pause, self.due.min((now + pause).max(self.not_before)));
+    }
+
+    /// Has it run once more after `pause`, if it stays within half a percent of a core.
+    pub fn hasten(&mut self, now: u64, pause: u64) {
+        self.due = self.due.min((now + pause).max(self.paid));
+    }
+
+    /// Has it run once more as soon as a twentieth of a core allows.
+    pub fn bring_forward(&mut self) {
+        self.due = self.due.min(self.not_before);
     }
 
     /// Has it run now, whatever that costs.
@@ -88,6 +110,8 @@ impl Job {
 
     fn plan(&mut self, now: u64, cost: u64) {
         self.not_before = now + 20 * cost;
+        // A quiet second saves up for a burst, such as the first look at a program's libraries.
+        self.paid = self.paid.max(now.saturating_sub(SECOND)) + 200 * cost;
         self.due = if self.pause < self.usual {
             (now + self.pause).max(self.not_before)
         } else {
@@ -109,6 +133,22 @@ mod tests {
     fn readings(seconds: u64, cost: u64) -> usize {
         let mut job = Job { share: 1000, ..Schedule::new(0, None).counters };
         std::iter::from_fn(|| (job.due < seconds * SECOND).then(|| job.plan(job.due, cost))).count()
+    }
+
+    #[test]
+    fn haste_stays_within_half_a_percent_of_a_core() {
+        let runs = |cost| {
+            let mut job = Schedule::new(0, None).blocked;
+            let run = || {
+                let now = Some(job.due).filter(|now| *now < 60 * SECOND)?;
+                job.plan(now, cost);
+                job.hasten(now, 10 * MILLISECOND);
+                Some(())
+            };
+            std::iter::from_fn(run).count()
+        };
+        assert!((5900..6700).contains(&runs(20_000)));
+        assert!((280..500).contains(&runs(MILLISECOND)));
     }
 
     #[test]

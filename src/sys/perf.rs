@@ -45,6 +45,7 @@ pub mod flag {
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCKID: u64 = 1 << 25;
+    pub const CONTEXT_SWITCH: u64 = 1 << 26;
 }
 
 /// Bits of [`Attributes::sample_type`], in the order in which a sample holds them.
@@ -65,10 +66,16 @@ pub mod record {
     pub const FORK: u32 = 7;
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
+    pub const SWITCH: u32 = 14;
     /// In the header's `misc` field of a `COMM` record: the cause is an exec.
     pub const MISC_COMM_EXEC: u16 = 1 << 13;
+    /// Likewise of a `SWITCH` record: the thread leaves its core, and does so although it could run on.
+    pub const MISC_SWITCH_OUT: u16 = 1 << 13;
+    pub const MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
 }
 
+/// The software event that counts nothing, and so only brings the records that flags ask for.
+pub const DUMMY: u64 = 9;
 pub const IOC_SET_OUTPUT: usize = 0x2405;
 pub const IOC_ID: usize = 0x8008_2407;
 /// Offsets in a ring's first page.

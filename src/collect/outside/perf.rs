@@ -3,26 +3,21 @@
 #![allow(unsafe_code)]
 
 use super::space::Mapping;
+use crate::collect::perf_rings::{Rings, borrow};
 use crate::collect::{Waker, try_perf};
 use crate::sys::perf::{self, Attributes, flag, record, sample};
 use crate::sys::raw::Fd;
-use crate::syscall;
 use crate::unwind::{Registers, arch};
-use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashMap;
 use std::ffi::{CStr, OsStr};
-use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The kernel copies this much of a stack, or up to its end. A deeper one is cut, and counted.
 const STACK_BYTES: u32 = 60 << 10;
 /// Tried in turn: any user may lock 512 KiB for each CPU, and more only within `ulimit -l`.
 const RING_BYTES: [usize; 3] = [4 << 20, 512 << 10, 256 << 10];
-/// Larger rings only on machines where all of them together stay under this.
-const ALL_RINGS_BYTES: usize = 16 << 20;
 
 pub enum Record<'a> {
     Sample { attachment: u32, kernel: &'a [u64], user: Option<(Registers, &'a [u8])> },
@@ -32,14 +27,6 @@ pub enum Record<'a> {
     Name(String),
     Exit,
     Lost(u64),
-}
-
-struct Ring {
-    cpu: i32,
-    /// An idle event of our own, which keeps the ring whatever happens to the threads that write to it.
-    owner: Fd,
-    memory: MmapRaw,
-    page: usize,
 }
 
 /// The events that were opened on one thread.
@@ -54,7 +41,7 @@ struct Attachment {
 
 pub struct Perf {
     attributes: Attributes,
-    rings: Vec<Ring>,
+    rings: Rings,
     attachments: Vec<Attachment>,
     attachment_of: FxHashMap<u64, u32>,
     closed: Vec<u64>,
@@ -62,35 +49,13 @@ pub struct Perf {
     words: Vec<u64>,
 }
 
-fn borrow(fd: &Fd) -> BorrowedFd<'_> {
-    // SAFETY: the descriptor is open for as long as it is borrowed.
-    unsafe { BorrowedFd::borrow_raw(fd.0) }
-}
-
 impl Perf {
     pub fn open(period: u64, waker: &Waker) -> Result<Self, String> {
         let with_kernel = try_perf(0).map(|event| (event, 0));
         let (_probe, scope) =
             with_kernel.or_else(|_| try_perf(flag::EXCLUDE_KERNEL).map(|event| (event, flag::EXCLUDE_KERNEL)))?;
-        let number = |variable| nix::unistd::sysconf(variable).ok().flatten().unwrap_or(1) as usize;
-        let (cpus, page) =
-            (number(nix::unistd::SysconfVar::_NPROCESSORS_CONF), number(nix::unistd::SysconfVar::PAGE_SIZE));
         let common = scope | flag::USE_CLOCKID;
-        let rings = |bytes: usize| -> Option<Vec<Ring>> {
-            let idle = Attributes::task_clock(0, common | flag::DISABLED | flag::WATERMARK);
-            let idle = Attributes { clock: libc::CLOCK_MONOTONIC, wakeup: bytes as u32 / 4, ..idle };
-            // A CPU that is offline gives no event.
-            let owners = (0..cpus as i32).filter_map(|cpu| Some((cpu, idle.open(0, cpu).ok()?)));
-            owners
-                .map(|(cpu, owner)| {
-                    Some(Ring { memory: MmapOptions::new().len(page + bytes).map_raw(owner.0).ok()?, cpu, owner, page })
-                })
-                .collect()
-        };
-        let sizes = RING_BYTES.into_iter().filter(|bytes| *bytes < RING_BYTES[0] || bytes * cpus <= ALL_RINGS_BYTES);
-        let rings =
-            sizes.into_iter().find_map(rings).ok_or("perf's buffers cannot be locked in memory (raise ulimit -l)")?;
-        rings.iter().for_each(|ring| waker.watch(borrow(&ring.owner)));
+        let rings = Rings::open(common, &RING_BYTES, waker)?;
 
         let tracking = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK | flag::SAMPLE_ID_ALL;
         let attributes = Attributes {
@@ -117,20 +82,7 @@ impl Perf {
     }
 
     pub fn attach(&mut self, tid: u32) -> Result<(), String> {
-        let open = |ring: &Ring| {
-            let (event, mut id) = (self.attributes.open(tid, ring.cpu)?, 0_u64);
-            // SAFETY: both descriptors are ours, and the kernel writes one word.
-            unsafe {
-                syscall!(SYS_ioctl, event.0, perf::IOC_SET_OUTPUT, ring.owner.0).and(syscall!(
-                    SYS_ioctl,
-                    event.0,
-                    perf::IOC_ID,
-                    &raw mut id
-                ))
-            }?;
-            Ok((event, id))
-        };
-        match self.rings.iter().map(open).collect::<Result<Vec<_>, i32>>() {
+        match self.rings.connect(&self.attributes, tid) {
             Ok(events) => {
                 self.count += 1;
                 self.attachment_of.extend(events.iter().map(|(_, id)| (*id, self.count)));
@@ -161,20 +113,7 @@ impl Perf {
 
     /// Passes on every record, in the order of their times, with its pid, tid and time.
     pub fn drain(&mut self, mut take: impl FnMut(u32, u32, u64, Record)) {
-        // All the heads first: a record that one CPU wrote before another's is then never left for the next round.
-        let heads: Vec<_> =
-            self.rings.iter().map(|ring| ring.position(perf::DATA_HEAD).load(Ordering::Acquire)).collect();
-        let mut places = Vec::new();
-        for (ring, head) in self.rings.iter().zip(&heads) {
-            let mut at = ring.position(perf::DATA_TAIL).load(Ordering::Relaxed) / 8;
-            while at < head / 8 {
-                let (kind, words) = (ring.word(at) as u32, (ring.word(at) >> 51).max(1));
-                places.push((ring.word(if kind == record::SAMPLE { at + 2 } else { at + words - 2 }), ring, at, words));
-                at += words;
-            }
-        }
-        places.sort_by_key(|(time, ..)| *time);
-        for (time, ring, at, words) in places {
+        self.rings.drain(|time, ring, at, words| {
             // Most of a sample is the unused room for its stack, and its last word says how much is used.
             let is_sample = ring.word(at) as u32 == record::SAMPLE;
             let unused = if is_sample && words > u64::from(STACK_BYTES) / 8 {
@@ -194,24 +133,7 @@ impl Perf {
             if let Some((ids, record)) = parse(&self.words, &self.attachment_of) {
                 take(ids as u32, (ids >> 32) as u32, time, record);
             }
-        }
-        for (ring, head) in self.rings.iter().zip(heads) {
-            // Release: the kernel may write over what has been read.
-            ring.position(perf::DATA_TAIL).store(head, Ordering::Release);
-        }
-    }
-}
-
-impl Ring {
-    fn position(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: both positions are aligned words in the first page.
-        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
-    }
-
-    fn word(&self, index: u64) -> u64 {
-        let offset = (8 * index as usize) & (self.memory.len() - self.page - 1);
-        // SAFETY: the data follow the first page, and their size is a power of two.
-        unsafe { self.memory.as_ptr().add(self.page + offset).cast::<u64>().read_volatile() }
+        });
     }
 }
 
