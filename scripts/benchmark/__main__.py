@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import events, heap, measures, profilers, regions
+from . import events, heap, measures, profilers, regions, waiting
 
 HERE = Path(__file__).resolve().parent
 MEASURES = {
@@ -19,6 +19,8 @@ MEASURES = {
     "counters": events.region,
     "heap": heap.pairs,
     "regions": regions.regions,
+    "blocked": waiting.blocked,
+    "waits": waiting.waits,
 }
 
 

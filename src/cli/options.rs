@@ -149,6 +149,9 @@ pub struct Report {
     /// The table to print, in place of the summary
     #[arg(long, value_name = "WHAT", ignore_case = true)]
     pub by: Option<View>,
+    /// Account for all of each thread's life, running or waiting; with --by function, for each function
+    #[arg(long)]
+    pub wall: bool,
     #[arg(long, default_value = "text", ignore_case = true)]
     pub format: Format,
     /// How many rows to list [default: 10 in the summary, 40 in a table, all in CSV]

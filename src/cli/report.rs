@@ -10,7 +10,13 @@ use std::io::{Write, stdout};
 /// A table on a screen has so many rows unless the user chooses.
 const ROWS: usize = 40;
 
-pub fn run(Report { trace, by, format, top }: Report) -> Result<()> {
+pub fn run(Report { trace, by, wall, format, top }: Report) -> Result<()> {
+    let by = match by {
+        None if wall => Some(View::WallByThread),
+        Some(View::Function) if wall => Some(View::WallByFunction),
+        Some(_) if wall => anyhow::bail!("--wall goes by thread, or with --by function; leave out one of the two"),
+        by => by,
+    };
     let (profile, width) = (Profile::read(&trace)?, width(stdout()));
     let Some(view) = by.or((format == Format::Csv).then_some(View::Function)) else {
         let summary = report::summary(&profile, &trace, &Layout { width, top: top.unwrap_or(TOP) });

@@ -18,6 +18,7 @@ pub struct Context {
     pub capture: Capture,
     pub numbers: Numbers,
     pub totals: Totals,
+    pub waiting: super::waiting::Waiting,
     pub period: u64,
     pub has_perf_clock: bool,
     pub keep_arguments: bool,

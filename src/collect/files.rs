@@ -4,7 +4,7 @@ use super::recorder::Feed;
 use crate::symbols::Binary;
 use crate::wire::{FileId, Frame, short_build_id};
 use rustc_hash::FxHashMap;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs::{File, OpenOptions};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -29,6 +29,8 @@ pub struct Module {
     pub binary: Option<Arc<Binary>>,
     /// What a process has seen in its loaded image, or 0.
     build_id: Cell<u64>,
+    /// By address: how far the frame pointer is above the stack pointer there, if the code tells.
+    pub frame_sizes: RefCell<FxHashMap<u64, Option<u64>>>,
     copied: u64,
     last_use: Cell<u64>,
     told: Cell<bool>,
@@ -175,6 +177,7 @@ impl Files {
             path,
             binary,
             build_id: 0.into(),
+            frame_sizes: RefCell::default(),
             copied,
             last_use: self.uses.into(),
             told: false.into(),

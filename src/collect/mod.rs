@@ -21,6 +21,7 @@ mod machine;
 mod naming;
 pub mod node;
 pub mod outside;
+mod perf_rings;
 mod privacy;
 mod process;
 mod procfs;
@@ -31,6 +32,7 @@ mod settings;
 mod ticks;
 mod tree;
 mod unhook;
+mod waiting;
 
 pub use listener::Listener;
 pub use procfs::process_name;
@@ -134,6 +136,7 @@ impl Collector {
         let control = Control::open(root);
         control.sockets.iter().for_each(|socket| waker.watch(socket));
         root_exit.iter().for_each(|notice| waker.watch(notice));
+        tree.start_waiting(&waker);
         let start = clock::now();
         Ok(Self {
             root,
@@ -189,6 +192,7 @@ impl Collector {
         let _ = self.waker.0.wait(&mut [EpollEvent::empty(); 8], wait);
 
         self.receive(clock::now());
+        self.tree.drain_switches(false);
         let news = self.relay.attend(&mut self.tree);
         let now = clock::now();
         self.gpus.receive(&self.waker, &mut self.tree);
@@ -229,6 +233,7 @@ impl Collector {
             self.steer();
             self.tree.context.capture.command(request.pause);
             self.tree.steer(true);
+            self.tree.look_at_threads();
             self.save(move || request.answer());
         }
         if now >= self.tree.context.capture.due {
@@ -237,8 +242,13 @@ impl Collector {
     }
 
     fn steer(&mut self) {
+        let was_open = self.tree.context.capture.is_open;
         let has_closed = self.tree.steer(false);
         self.events.follow(&mut self.tree.context);
+        if was_open != self.tree.context.capture.is_open {
+            self.schedule.blocked.bring_forward();
+            self.tree.poll_waiting(clock::now(), &mut self.schedule);
+        }
         let when_over = self.when_over.take_if(|_| self.tree.context.capture.is_over && !self.attached);
         if has_closed && self.ended.is_none() || when_over.is_some() {
             self.save(move || when_over.into_iter().for_each(|tell| tell()));
@@ -281,6 +291,7 @@ impl Collector {
         if self.schedule.drain.run(now, || busy = self.tree.drain_inside()) || self.schedule.totals.is_due(now) {
             self.steer();
         }
+        self.tree.poll_waiting(now, &mut self.schedule);
         self.schedule.totals.run(now, || self.tree.store_totals());
         let tree = &mut self.tree;
         if busy {
@@ -313,6 +324,7 @@ impl Collector {
         let survivors = survivors.into_iter().map(|(pid, name)| format!("{name} ({pid})")).collect();
         self.gpus.finish(&mut self.tree);
         self.events.store(true, &mut self.tree.context);
+        self.tree.drain_switches(true);
         let (totals, feed) = self.tree.finish();
         // What `wait` reports includes the last moments of each process, and any that were never seen.
         let mut waited = self.relay.reaped;

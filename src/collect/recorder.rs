@@ -249,6 +249,7 @@ impl Recorder {
 
     /// Leaves a trace on disk with no slice open.
     pub fn save(&mut self) {
+        self.writer.end_all_blocked();
         self.writer.flush(u64::MAX);
         self.flight.iter_mut().for_each(|flight| flight.trim(&mut self.writer));
     }

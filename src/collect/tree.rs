@@ -22,7 +22,7 @@ pub struct Tree {
     pub outside: Outside,
     /// rprof's own children, which are no part of the run.
     pub helpers: FxHashSet<u32>,
-    processes: FxHashMap<u32, Process>,
+    pub processes: FxHashMap<u32, Process>,
     root: u32,
     /// Processes that have been looked at before, and the kernel's last pid at the time.
     known: FxHashSet<u32>,
@@ -126,10 +126,12 @@ impl Tree {
     pub fn store_totals(&mut self) {
         let now = clock::now();
         self.processes.values_mut().for_each(|process| process.store_totals(now, false, &mut self.context));
+        self.processes.values_mut().for_each(|process| process.store_lives(now, &mut self.context));
         self.store_capture(now, false);
     }
 
     fn store_capture(&mut self, now: u64, is_last: bool) {
+        self.context.waiting.store_pools(now, &mut self.context.feed);
         capture::store(now, is_last, &mut self.context);
         self.context.feed.push(move |recorder| recorder.checkpoint(now));
     }
@@ -163,7 +165,10 @@ impl Tree {
         }
         let (Some(process), context) = (self.processes.get_mut(&pid), &mut self.context) else { return };
         match what {
-            What::Fork { .. } => _ = process.cover(tid, context),
+            What::Fork { .. } => {
+                process.begin_outside_life(tid, time, context);
+                process.cover(tid, context);
+            }
             // If the library has said hello since, the exec is old news.
             What::Exec(_) if process.image.inside.as_ref().is_some_and(|inside| inside.started > time) => {}
             What::Exec(name) => {
@@ -274,6 +279,7 @@ impl Tree {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.drain(&mut self.context);
         if process.exit.is_none() {
+            process.leave_lives(&mut self.context);
             process.audit_threads(true, &mut self.context);
             process.exit = Some((clock::now(), None));
         }

@@ -1,5 +1,6 @@
 //! Writes and reads the trace: Perfetto's format, in compressed batches, any prefix of which loads with names.
 
+mod blocked;
 mod calls;
 mod chart;
 mod cut;

@@ -25,6 +25,7 @@ fn callstacks(data: &Data) -> Vec<u64> {
         Data::PerfSample(sample) => vec![sample.callstack_iid],
         Data::EventShare(share) => share.callstack_iid.into_iter().collect(),
         Data::HeapReading(reading) => reading.stacks.iter().filter_map(|stack| stack.callstack_iid).collect(),
+        Data::Account(it) => it.shares.iter().chain(&it.last_wait).map(|wait| wait.callstack_iid).collect(),
         _ => Vec::new(),
     }
 }

@@ -48,6 +48,7 @@ pub struct Writer<O> {
     processes: FxHashMap<u32, (u64, Rows)>,
     threads: FxHashMap<Thread, ThreadTracks>,
     charts: FxHashMap<Thread, (u64, Chart)>,
+    pub(super) blocked: FxHashMap<Thread, (u64, Chart)>,
     commands: Rows,
     windows: Rows,
     /// The latest time so far. Of a thread's names, the one with the last time stays.
@@ -96,6 +97,7 @@ impl<O: Observer> Writer<O> {
             processes,
             threads,
             charts,
+            blocked: FxHashMap::default(),
             commands,
             windows,
             latest: start,
@@ -242,6 +244,8 @@ impl<O: Observer> Writer<O> {
     }
 
     pub fn end_thread(&mut self, thread: Thread) {
+        self.end_blocked(thread);
+        self.blocked.remove(&thread);
         self.threads.remove(&thread);
         self.groups.remove(&Group::Thread(thread));
         if let Some((track, mut chart)) = self.charts.remove(&thread) {

@@ -114,6 +114,9 @@ fn sample(Interruption { slot, cause, context }: &mut Interruption) -> Option<()
         slot.ring.push(&Record::Hidden { count });
         return None;
     }
+    if super::life::is_waiting() {
+        slot.ring.push(&Record::Spinning { count });
+    }
     if sampler.rest.get() > 0 && sampler.depth.get() > 0 {
         slot.ring
             .push(&Record::Sample { time, count, shared: sampler.depth.get() as u32, frames: &[] })

@@ -15,7 +15,7 @@ use core::sync::atomic::compiler_fence;
 pub static TICK_SCALE: Global<u64> = Global::new(0);
 
 /// So many calls of each name are drawn however short, so that a flood of others cannot hide a rare one.
-const ALWAYS_DRAWN: u64 = 8;
+pub const ALWAYS_DRAWN: u64 = 8;
 
 #[inline(always)]
 pub fn now() -> u64 {

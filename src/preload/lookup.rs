@@ -12,9 +12,14 @@ pub type Strings = *const *const c_char;
 type Pointer = *mut c_void;
 pub type Routine = unsafe extern "C" fn(Pointer) -> Pointer;
 type Handler = extern "C" fn();
+/// Any function of up to six integers or pointers.
+pub type Wait = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
 
 /// Declares, for each function, a module with its `ADDRESS` and a typed `get()`.
 macro_rules! functions {
+    (Waits [$($wait:ident)*] $($rest:tt)*) => {
+        functions! { $($rest)* $(Next $wait: fn(usize, usize, usize, usize, usize, usize) -> usize;)* }
+    };
     ($($scope:ident $name:ident: fn($($argument:ty),*) -> $result:ty;)*) => {
         $(#[allow(non_snake_case)] pub mod $name {
             use super::*;
@@ -34,6 +39,17 @@ macro_rules! functions {
 }
 
 functions! {
+    Waits [
+        pthread_mutex_lock pthread_mutex_timedlock pthread_mutex_clocklock pthread_rwlock_rdlock
+        pthread_rwlock_timedrdlock pthread_rwlock_clockrdlock pthread_rwlock_wrlock pthread_rwlock_timedwrlock
+        pthread_rwlock_clockwrlock pthread_spin_lock pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait
+        pthread_barrier_wait pthread_cond_init pthread_cond_destroy pthread_cond_signal pthread_cond_broadcast sem_wait
+        sem_timedwait sem_clockwait pthread_join pthread_timedjoin_np pthread_clockjoin_np clock_nanosleep nanosleep
+        usleep sleep read pread pread64 readv preadv preadv64 preadv64v2 __read_chk __pread_chk __pread64_chk write
+        pwrite pwrite64 writev pwritev pwritev64 pwritev64v2 fsync fdatasync open open64 openat openat64 fopen fopen64
+        pthread_mutex_trylock pthread_rwlock_tryrdlock pthread_rwlock_trywrlock pthread_spin_trylock sem_trywait
+        pthread_testcancel _IO_file_read _IO_file_write
+    ]
     Next pthread_create: fn(Pointer, *const pthread_attr_t, Routine, Pointer) -> c_int;
     Next thrd_create: fn(Pointer, Routine, Pointer) -> c_int;
     Next dlclose: fn(Pointer) -> c_int;

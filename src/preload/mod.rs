@@ -16,6 +16,7 @@ mod handler;
 mod heap;
 mod hooks;
 mod journal;
+mod life;
 mod link;
 mod lookup;
 mod memory;
@@ -30,6 +31,7 @@ mod standalone;
 mod sync;
 mod thread;
 mod timer;
+mod waits;
 mod window;
 
 use core::ffi::c_char;

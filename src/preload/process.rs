@@ -95,6 +95,7 @@ pub fn start() -> Option<()> {
     process.meet(false)?;
     signals::install();
     thread::begin_first(process);
+    super::waits::stdio::install();
     // SAFETY: the handlers have the types that glibc expects, and the library is never unloaded.
     unsafe {
         on_exit(exiting, core::ptr::null_mut());

@@ -7,12 +7,12 @@ use super::journal::{self, Pen};
 use super::process::{self, Process};
 use super::sync::Guard;
 use super::timer::Timer;
-use super::{arch, link, lookup, memory};
+use super::{arch, life, link, lookup, memory};
 use crate::sys::clock::{self, Cpu};
 use crate::sys::raw;
 use crate::syscall;
 use crate::unwind::Stack;
-use crate::wire::{Block, Journal, Message, RING_BYTES, Record, Ring, ThreadState};
+use crate::wire::{Block, Journal, Message, Moment, RING_BYTES, Record, Ring, ThreadState};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -31,6 +31,8 @@ pub struct Local {
     pub pen: Cell<Option<Pen>>,
     /// While it writes its journal: an address in the writer's frame.
     pub writing: Cell<usize>,
+    /// Likewise of its outermost traced wait.
+    pub wait_frame: Cell<usize>,
     /// The addresses that its stack may span.
     pub stack: Cell<(u64, u64)>,
     /// The mask that the program believes it has, where that differs from the real one by our signal.
@@ -64,6 +66,7 @@ pub struct Slot {
     pub tid: AtomicU32,
     /// For a thread about to start: what it runs, its stack size and its creator's believed mask.
     pub handover: Cell<(Start, usize, u64)>,
+    pub born: Cell<Moment>,
     was_filling: Cell<bool>,
     block: usize,
     next: Option<&'static Slot>,
@@ -114,6 +117,7 @@ impl Slot {
                 meter: Meter::default(),
                 tid,
                 handover,
+                born: Cell::default(),
                 was_filling,
                 block,
                 next: process.slots.get(),
@@ -149,6 +153,7 @@ impl Slot {
 /// For the thread that starts the process, or that comes out of a fork.
 pub fn begin_first(process: &Process) {
     if let Some(slot) = Slot::take(process) {
+        slot.born.set(life::moment());
         begin(slot);
     }
 }
@@ -170,7 +175,7 @@ fn begin(slot: &'static Slot) {
     let tid = raw::gettid();
     slot.tid.store(tid, Relaxed);
     let cpu = clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0);
-    slot.ring.push(&Record::ThreadBegin(ThreadState { tid, cpu, ..ThreadState::default() }));
+    slot.ring.push(&Record::ThreadBegin(ThreadState { tid, cpu, at: slot.born.get(), ..ThreadState::default() }));
     slot.sampler.reset(cpu ^ u64::from(tid));
     slot.meter.open(slot.ring);
     local().slot.set(Some(slot));
@@ -224,7 +229,13 @@ fn own_state(slot: &Slot) -> ThreadState {
     let _ = unsafe { syscall!(SYS_prctl, libc::PR_GET_NAME, &raw mut name) };
     let usage = process::resource_usage(libc::RUSAGE_THREAD);
     let cpu = clock::read(Cpu::Exact.of_thread(0)).unwrap_or(0);
-    ThreadState { tid: slot.tid.load(Relaxed), cpu, switches: (usage.ru_nvcsw + usage.ru_nivcsw) as u64, name }
+    ThreadState {
+        tid: slot.tid.load(Relaxed),
+        cpu,
+        switches: (usage.ru_nvcsw + usage.ru_nivcsw) as u64,
+        name,
+        at: life::moment(),
+    }
 }
 
 /// The slots of all running threads, with their thread ids.
@@ -245,7 +256,10 @@ pub fn record_all(process: &Process, guard: &Guard) {
                 signals::unblock();
             }
         } else if let Some(cpu) = clock::read(Cpu::Exact.of_thread(tid)) {
-            process.push(guard, &Record::ThreadSeen(ThreadState { tid, cpu, ..ThreadState::default() }));
+            process.push(
+                guard,
+                &Record::ThreadSeen(ThreadState { tid, cpu, at: life::moment(), ..ThreadState::default() }),
+            );
         }
     }
 }

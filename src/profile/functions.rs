@@ -63,6 +63,10 @@ impl Functions {
         [name, library].map(|text| text.to_string())
     }
 
+    pub fn all(&self) -> &[(Arc<str>, Arc<str>)] {
+        &self.all
+    }
+
     pub fn stack(&self, callstack: u64) -> Option<Stack> {
         self.stacks.get(&callstack).cloned()
     }

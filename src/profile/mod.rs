@@ -5,12 +5,14 @@ mod events;
 mod functions;
 mod heap;
 mod shares;
+mod waiting;
 
 pub use calls::{Calls, Named};
 pub use events::{Counts, Events, Ratio};
 pub use functions::Function;
 pub use heap::{Estimate, Heap, HeapStack, HeapUse};
 pub use shares::agrees;
+pub use waiting::{Life, Waiting};
 
 use crate::perfetto::proto::{Captured, CpuSpan, End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
 use crate::perfetto::{self, CUT_FRAME, Ending, FORMAT_VERSION, Observer};
@@ -43,6 +45,7 @@ pub struct Profile {
     pub calls: Calls,
     pub events: Events,
     pub heap: Heap,
+    pub waiting: Waiting,
     pub losses: BTreeMap<Cause, u64>,
     pub notes: Vec<String>,
     pub gpus: Vec<Gpu>,
@@ -58,6 +61,7 @@ pub struct Builder {
     heap: heap::HeapBuilder,
     calls: Calls,
     events: Events,
+    waiting: Waiting,
     captured: Option<Captured>,
     samples: u64,
     cut_stacks: BTreeMap<String, u64>,
@@ -107,6 +111,8 @@ impl Observer for Builder {
             Some(Data::Waited(waited)) => self.calls.add_waited(waited),
             Some(Data::HeapReading(reading)) => self.heap.add(reading, &self.functions),
             Some(Data::HeapUnseen(unseen)) => self.heap.add_unseen(unseen),
+            Some(Data::Account(account)) => self.waiting.add(packet.timestamp.unwrap_or(0), account, &self.functions),
+            Some(Data::ProcessTree(tree)) => self.waiting.name(tree),
             Some(Data::ForgetCallstacks(_)) => self.functions.forget_stacks(),
             Some(Data::Loss(loss)) => {
                 let total = self.losses.entry(loss.cause()).or_default();
@@ -135,6 +141,7 @@ impl Builder {
         // Samples that no span covers count a period each, which can add up to a little over the exact total.
         let scale = (cpu as f64 / sampled).min(1.0);
         let heap = self.heap.finish(&self.functions);
+        let waiting = self.waiting.finish(&self.functions, run.last.is_none().then_some(&self.calls));
         let mut functions = self.functions.with_times(&times, scale);
         functions.retain(|function| function.name != CUT_FRAME);
         let mut cut_stacks: Vec<_> = self.cut_stacks.into_iter().collect();
@@ -148,6 +155,7 @@ impl Builder {
             calls: self.calls.finish(),
             events,
             heap,
+            waiting,
             cpu,
             samples: self.samples,
             functions,

@@ -6,6 +6,7 @@ mod summary;
 mod table;
 pub mod text;
 mod views;
+mod wall;
 
 pub use events::note as scaling_note;
 pub use summary::{Layout, losses, summary};

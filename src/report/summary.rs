@@ -26,6 +26,7 @@ pub fn summary(profile: &Profile, trace: &Path, layout: &Layout) -> String {
         functions(profile, layout),
         regions(profile, layout),
         heap::summary(&profile.heap, layout),
+        super::wall::summary(profile, layout),
         gpus(profile),
         remarks,
         next,
@@ -162,6 +163,8 @@ pub fn losses(profile: &Profile) -> Vec<String> {
         Cause::ThreadsUncounted => format!("the event counts of {number} threads, though not the run's totals: they could not open perf events; raise ulimit -l and -n, or do not change user"),
         Cause::HeapStacks => format!("the stacks of {number} sampled blocks, though not their bytes: they came from threads that rprof could not follow or a seccomp sandbox, or stacks were too many; capture a shorter part"),
         Cause::HeapUntracked => format!("{number} sampled blocks from the heap's peak and from what is never freed: over a million were held at once; capture a shorter part"),
+        Cause::SwitchesDropped => format!("{number} changes of threads' states: rprof fell behind; give it a free core"),
+        Cause::SwitchesOfStrangers => format!("{number} changes of threads' states, in processes that ended before they were found; try --outside"),
         Cause::RingOverwritten => {
             format!("samples in {number} damaged buffers: the program wrote over rprof's memory; check it with ASan")
         }
@@ -179,6 +182,7 @@ pub fn losses(profile: &Profile) -> Vec<String> {
 
 fn notes(profile: &Profile) -> Vec<String> {
     let mut notes = profile.notes.clone();
+    notes.extend(super::wall::notes(profile));
     let cut: u64 = profile.cut_stacks.iter().map(|(_, count)| count).sum();
     if let Some((library, _)) = profile.cut_stacks.first() {
         let cause = match &**library {

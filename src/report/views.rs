@@ -12,6 +12,10 @@ pub enum View {
     Region,
     /// Bytes at the peak, allocated and never freed, by stack (needs --trace heap)
     Heap,
+    #[value(skip)]
+    WallByThread,
+    #[value(skip)]
+    WallByFunction,
 }
 
 impl View {
@@ -25,6 +29,8 @@ impl View {
             }
             Self::Region => events::with_calls(calls(&profile.calls.names), profile),
             Self::Heap => super::heap::table(&profile.heap),
+            Self::WallByThread => super::wall::threads(profile),
+            Self::WallByFunction => super::wall::functions(profile),
         }
     }
 
@@ -34,6 +40,7 @@ impl View {
             Self::Function => "the trace has no samples: the program used too little CPU time, or none was captured",
             Self::Region => "the trace has no regions; mark them with rprof.h, NVTX or ROCTx, or run with --functions",
             Self::Heap => "the trace has no allocations: it was made without --trace heap, or none was sampled",
+            Self::WallByThread | Self::WallByFunction => super::wall::WHEN_EMPTY,
         }
     }
 }

@@ -45,6 +45,10 @@ pub trait Space {
     fn is_top(&self, _sp: u64) -> bool {
         false
     }
+    /// The frame pointer of the frame at `address`, where no register has told it.
+    fn frame_pointer(&mut self, _address: u64, _sp: u64) -> Option<u64> {
+        None
+    }
 }
 
 /// Fills `stack` with the frames of the thread that `start` describes, and returns how many it walked.
@@ -90,6 +94,9 @@ fn walk<const SETS: usize>(
         match rule {
             Rule::Outermost => return Ok(()),
             Rule::Simple { from_fp, frame_size, return_at, fp_at } => {
+                if from_fp && registers.get(FP).is_none() {
+                    registers.set(FP, space.frame_pointer(address, sp));
+                }
                 if !every_register || cfi::step(space, address, &mut registers).is_err() {
                     let base = if from_fp { registers.get(FP).ok_or(Failure::UnknownRegister)? } else { sp };
                     let caller_sp = base.wrapping_add(frame_size.into());

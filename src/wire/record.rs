@@ -1,7 +1,7 @@
 //! The records in a process's ring and in its threads' rings.
 
-use super::Tally;
 use super::framing::{Framed, Tail, bytes, halves, pair};
+use super::{Moment, Tally};
 
 /// Tells a file from one that has since taken its path, or its inode. All zero for the vDSO.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -33,6 +33,8 @@ pub struct ThreadState {
     pub switches: u64,
     /// Padded with zeros; all zero if unknown.
     pub name: [u8; 16],
+    /// For a thread that begins, when it was asked for.
+    pub at: Moment,
 }
 
 /// A process's exact totals.
@@ -108,6 +110,10 @@ pub enum Record<'a> {
     },
     /// The thread could not open them all.
     Uncounted,
+    /// The next so many periods passed in a call that waits.
+    Spinning {
+        count: u32,
+    },
     Exit {
         time: u64,
         status: u32,
@@ -139,6 +145,7 @@ impl<'a> Framed<'a> for Record<'a> {
             }
             Self::Uncounted => take(31, &[], none),
             Self::Hidden { count } => take(8, &[count.into()], none),
+            Self::Spinning { count } => take(20, &[count.into()], none),
             Self::Exit { time, status, usage } => {
                 take(7, &[time, status.into(), usage.user, usage.system, usage.peak_memory], none)
             }
@@ -184,20 +191,31 @@ impl<'a> Framed<'a> for Record<'a> {
             }
             (31, []) => Self::Uncounted,
             (8, &[count]) => Self::Hidden { count: count as u32 },
+            (20, &[count]) => Self::Spinning { count: count as u32 },
             _ => return None,
         })
     }
 }
 
 impl ThreadState {
-    fn encode(&self) -> [u64; 5] {
+    fn encode(&self) -> [u64; 8] {
         let name = u128::from_le_bytes(self.name);
-        [self.tid.into(), self.cpu, self.switches, name as u64, (name >> 64) as u64]
+        [
+            self.tid.into(),
+            self.cpu,
+            self.switches,
+            name as u64,
+            (name >> 64) as u64,
+            self.at.time,
+            self.at.ticks,
+            self.at.captured,
+        ]
     }
 
     fn decode(body: &[u64]) -> Option<Self> {
-        let &[tid, cpu, switches, low, high] = body else { return None };
-        Some(Self { tid: tid as u32, cpu, switches, name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes() })
+        let &[tid, cpu, switches, low, high, time, ticks, captured] = body else { return None };
+        let name = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
+        Some(Self { tid: tid as u32, cpu, switches, name, at: Moment { time, ticks, captured } })
     }
 }
 
@@ -205,8 +223,14 @@ impl ThreadState {
 mod tests {
     use super::*;
 
-    fn examples() -> [Record<'static>; 10] {
-        let state = ThreadState { tid: 7, cpu: 8, switches: 9, name: *b"a name of 16 byt" };
+    fn examples() -> [Record<'static>; 11] {
+        let state = ThreadState {
+            tid: 7,
+            cpu: 8,
+            switches: 9,
+            name: *b"a name of 16 byt",
+            at: Moment { time: 1, ticks: 2, captured: 3 },
+        };
         [
             Record::Start {
                 time: 1,
@@ -228,6 +252,7 @@ mod tests {
             Record::Hidden { count: 3 },
             Record::Counted { since: 1, time: 2, is_sampled: true, counts: &[3, 4, 5] },
             Record::Uncounted,
+            Record::Spinning { count: 4 },
             Record::Sample { time: 5, count: 2, shared: 3, frames: &[10, 11, 12] },
             Record::Exit { time: 6, status: 42, usage: Usage { user: 1, system: 2, peak_memory: 3 } },
         ]

@@ -20,6 +20,7 @@ mod project;
 mod regions;
 mod scale;
 mod shares;
+mod waiting;
 mod windows;
 
 fn main() {
@@ -38,6 +39,7 @@ fn main() {
         places::all,
         regions::all,
         windows::all,
+        waiting::all,
         faults::all,
         scale::all,
         project::all,

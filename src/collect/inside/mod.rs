@@ -41,6 +41,11 @@ pub enum Event {
         tid: u32,
         count: u64,
     },
+    /// Periods that passed in a call that waits.
+    Spinning {
+        tid: u32,
+        count: u64,
+    },
     Calls {
         tid: u32,
         calls: Vec<Call>,
@@ -339,6 +344,7 @@ impl Inside {
                 let count = Some(count.into()).filter(|count| *count <= (now - started + SECOND) / period)?;
                 Event::Hidden { tid: cursor.tid?, count }
             }
+            Record::Spinning { count } => Event::Spinning { tid: cursor.tid?, count: count.into() },
             Record::Exit { time, status, usage } => {
                 let age = now - started + SECOND;
                 (usage.user.max(usage.system) / age < MAX_RINGS as u64 * 1024 && status < 256).then_some(())?;

@@ -3,7 +3,7 @@
 
 mod perf;
 mod ptrace;
-mod space;
+pub(super) mod space;
 
 pub use ptrace::ptrace_restriction;
 

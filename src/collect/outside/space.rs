@@ -164,6 +164,15 @@ impl Space for View<'_> {
     fn epoch(&self) -> u64 {
         self.mappings.epoch
     }
+
+    fn frame_pointer(&mut self, address: u64, sp: u64) -> Option<u64> {
+        crate::collect::waiting::frame_pointer::recover(
+            address,
+            sp,
+            |at| self.mappings.locate(at),
+            |at| self.memory.read(at),
+        )
+    }
 }
 
 pub struct Unwinder {

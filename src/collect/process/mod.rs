@@ -4,6 +4,7 @@ mod calls;
 mod events;
 mod gate;
 mod heap;
+mod lives;
 mod threads;
 
 use super::context::Context;
@@ -96,6 +97,7 @@ pub struct Process {
     threads: FxHashMap<u32, Thread>,
     inner_tids: FxHashMap<u32, u32>,
     event_tracks: FxHashMap<u32, super::events::Track>,
+    lives: lives::Lives,
 }
 
 impl Process {
@@ -136,10 +138,18 @@ impl Process {
                 Event::Report(_) => {}
                 Event::Counted(counted) => self.show_counted(counted, context),
                 Event::Hidden { tid, count } => self.hide_samples(tid, count),
+                Event::Spinning { tid, count } => {
+                    self.count_samples(tid, 0, if context.samples_event { 0 } else { count })
+                }
                 Event::ThreadBegin(state) => self.begin_thread(state, context),
-                Event::ThreadSeen(state) => self.settle(state, context),
-                Event::ThreadEnd(state) => {
+                Event::ThreadSeen(state) => {
+                    self.hear_last_word(state, false, context);
                     self.settle(state, context);
+                }
+                Event::ThreadEnd(state) => {
+                    self.hear_last_word(state, true, context);
+                    self.settle(state, context);
+                    self.end_life(state.tid, u64::MAX, context);
                     self.end_thread(state.tid, context);
                 }
                 Event::Sample { tid, sample } => self.sample_from_inside(tid, sample, context),
@@ -161,8 +171,12 @@ impl Process {
 
     /// Readies the recorder for a sample with these frames.
     fn prepare_for(&mut self, frames: &[u64], context: &mut Context) {
-        self.introduce(context);
         self.image.sampled = true;
+        self.prepare_names(frames, context);
+    }
+
+    fn prepare_names(&mut self, frames: &[u64], context: &mut Context) {
+        self.introduce(context);
         if !self.image.has_jit_map && frames.iter().any(|frame| matches!(Frame::unpack(*frame), Frame::Bare(_))) {
             self.image.has_jit_map = true;
             let (number, map) = (self.number, JitMap::new(self.pid, self.own_pid, self.birth()));
@@ -181,6 +195,8 @@ impl Process {
 
     pub fn exec(&mut self, next: Image, context: &mut Context) {
         next.note_if_container(&mut context.feed);
+        self.drain(context);
+        self.end_lives(next.started, true, context);
         let old = self.retire_image(next.started, next, context);
         if old.named {
             self.introduce(context);
@@ -204,7 +220,7 @@ impl Process {
             totals.handler_calls = totals.handler_calls.saturating_add(inside.tally(Tally::HandlerCalls));
             totals.handler_time = totals.handler_time.saturating_add(inside.tally(Tally::HandlerTime));
         }
-        std::mem::replace(&mut self.image, next)
+        self.replace_image(next, context)
     }
 
     fn show_command(
@@ -231,6 +247,7 @@ impl Process {
     pub fn end(mut self, context: &mut Context) -> Option<u32> {
         self.drain(context);
         let (time, status, number) = (self.end_time(), self.exit.and_then(|(_, status)| status), self.number);
+        self.end_lives(time, false, context);
         let image = self.retire_image(time, Image::default(), context);
         self.show_command(image, time, status, context);
         // Of a process that another has reaped, with no library in it, only samples tell the last moments.

@@ -81,7 +81,7 @@ impl Process {
     }
 
     /// The key of the thread that the collector's namespace calls `tid`.
-    fn key(&mut self, tid: u32) -> u32 {
+    pub(super) fn key(&mut self, tid: u32) -> u32 {
         match tid {
             _ if self.own_pid == self.pid => tid,
             _ if tid == self.pid => self.own_pid,
@@ -90,6 +90,7 @@ impl Process {
     }
 
     pub(super) fn begin_thread(&mut self, state: ThreadState, context: &mut Context) {
+        self.begin_life(state, context);
         let thread = self.thread(state.tid, context);
         (thread.sampler, thread.span_start, thread.samples) = (Sampler::Inside, state.cpu, 0);
     }
@@ -124,6 +125,7 @@ impl Process {
 
     fn sample(&mut self, key: u32, sample: Sample, context: &mut Context) {
         self.prepare_for(&sample.frames, context);
+        self.count_samples(key, sample.count.into(), 0);
         let cpu = if context.samples_event { 0 } else { u64::from(sample.count) * context.period };
         self.sampled_since += sample.time.saturating_sub(self.usage_read).min(cpu);
         self.thread(key, context).samples += u64::from(sample.count);
@@ -195,6 +197,7 @@ impl Process {
         let key = self.key(tid);
         self.last_thread_end = Some(time);
         if self.threads.get(&key).is_some_and(|thread| thread.sampler != Sampler::Inside) {
+            self.end_life(key, time, context);
             self.end_thread(key, context);
         }
     }
@@ -211,7 +214,7 @@ impl Process {
             if let Some(thread) = self.threads.get(&key) {
                 readings.push(Reading {
                     tid,
-                    state: ThreadState { tid: key, cpu, switches, name: [0; 16] },
+                    state: ThreadState { tid: key, cpu, switches, ..ThreadState::default() },
                     samples: thread.samples,
                 });
                 continue;
@@ -282,7 +285,10 @@ impl Process {
         let absent =
             self.threads.iter_mut().filter(|(key, thread)| thread.sampler != Sampler::Inside && is_absent(key));
         let gone = absent.filter_map(|(key, thread)| std::mem::replace(&mut thread.missed, true).then_some(*key));
-        gone.collect::<Vec<_>>().into_iter().for_each(|key| self.end_thread(key, context));
+        for key in gone.collect::<Vec<_>>() {
+            self.end_life(key, u64::MAX, context);
+            self.end_thread(key, context);
+        }
         self.inner_tids.retain(|_, key| self.threads.contains_key(key));
     }
 }

@@ -17,3 +17,6 @@ pub mod events {
 pub mod heap {
     include!("rprof.heap.rs");
 }
+pub mod waiting {
+    include!("rprof.waiting.rs");
+}

@@ -103,6 +103,9 @@ pub mod loss {
         /// Of sampled heap blocks: their stacks, and their part in the peak and in what is never freed.
         HeapStacks = 30,
         HeapUntracked = 31,
+        /// Changes of threads' states.
+        SwitchesDropped = 20,
+        SwitchesOfStrangers = 21,
     }
     impl Cause {
         /// String value of the enum field names used in the ProtoBuf definition.
@@ -125,6 +128,8 @@ pub mod loss {
                 Self::ThreadsUncounted => "THREADS_UNCOUNTED",
                 Self::HeapStacks => "HEAP_STACKS",
                 Self::HeapUntracked => "HEAP_UNTRACKED",
+                Self::SwitchesDropped => "SWITCHES_DROPPED",
+                Self::SwitchesOfStrangers => "SWITCHES_OF_STRANGERS",
             }
         }
         /// Creates an enum from field names used in the ProtoBuf definition.
@@ -144,6 +149,8 @@ pub mod loss {
                 "THREADS_UNCOUNTED" => Some(Self::ThreadsUncounted),
                 "HEAP_STACKS" => Some(Self::HeapStacks),
                 "HEAP_UNTRACKED" => Some(Self::HeapUntracked),
+                "SWITCHES_DROPPED" => Some(Self::SwitchesDropped),
+                "SWITCHES_OF_STRANGERS" => Some(Self::SwitchesOfStrangers),
                 _ => None,
             }
         }

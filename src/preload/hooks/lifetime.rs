@@ -19,6 +19,7 @@ unsafe fn create_thread(
     let start = Start { routine: routine as usize, argument: argument.addr() };
     // SAFETY: the attributes are the caller's.
     slot.handover.set((start, unsafe { stack_size(attributes) }.unwrap_or(0), thread::local().believed_mask.get()));
+    slot.born.set(crate::preload::life::moment());
     let result = create(arch::thread_start, (&raw const *slot).cast_mut().cast());
     if result != 0 {
         slot.release(process);

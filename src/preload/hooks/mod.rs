@@ -11,7 +11,7 @@ pub mod signals;
 use core::ffi::c_int;
 
 /// Sets `errno` and gives the value with which libc functions fail.
-fn fail(error: c_int) -> c_int {
+pub fn fail(error: c_int) -> c_int {
     // SAFETY: `errno` is the calling thread's.
     unsafe { *libc::__errno_location() = error };
     -1
