@@ -10,6 +10,7 @@ use crate::profile::{Builder, Profile};
 use crate::report::text::plain;
 use crate::sys::clock::{self, SECOND};
 use crate::sys::perf::flag;
+use crate::wire::Sources;
 use anyhow::{Context, Result, bail, ensure};
 use std::io::Write;
 use std::path::Path;
@@ -60,7 +61,7 @@ pub fn run() -> Result<u8> {
         |backend, driver, absent| if present.contains(&driver) { try_gpus(backend) } else { Verdict::Absent(absent) };
     let events = |name| Choice::examine(name).map_or(Verdict::Absent("this machine shows no PMU"), Verdict::from);
     let checks = [
-        ("Library", library::install(false).map(|path| path.display().to_string()).into()),
+        ("Library", library::install(Sources::DEFAULT).map(|path| path.display().to_string()).into()),
         ("Tick sampler", inside.into()),
         ("Higher rates", perf(flag::EXCLUDE_KERNEL, "--rate up to 10000, by perf events")),
         ("Outside sampler", outside.into()),

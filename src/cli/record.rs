@@ -46,7 +46,7 @@ pub fn run(Run { recording, outside, command }: Run) -> Result<u8> {
     let settings = settings(&recording, !outside && program == Program::Dynamic)?;
     ensure!(recording.windows.only_region.is_none() || !outside, "{NEEDS_LIBRARY}");
     let listener = (!outside && program != Program::Foreign).then(|| Listener::open(&settings, 0)).transpose()?;
-    let library = listener.as_ref().map(|_| library::install(settings.sources.has(Source::Heap))).transpose()?;
+    let library = listener.as_ref().map(|_| library::install(settings.sources)).transpose()?;
     let environment = launch::environment(library.as_deref().zip(listener.as_ref().map(|listener| listener.session)));
     let child = launch::suspend(&command, environment, &signals)?;
     let destination = Destination::open(recording.output.as_deref(), &command[0], child.pid)?;

@@ -5,7 +5,8 @@
 
 #![allow(unsafe_code)]
 
-use crate::wire::{COLLECTOR_SUFFIX, LIBRARY_PREFIX};
+use super::unhook;
+use crate::wire::{COLLECTOR_SUFFIX, LIBRARY_PREFIX, Source, Sources};
 use anyhow::{Context, Result, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -18,12 +19,8 @@ use std::path::{Path, PathBuf};
 static IMAGE: &[u8] = include_bytes!(env!("RPROF_LIBRARY_FILE"));
 const HASH: &str = env!("RPROF_LIBRARY_HASH");
 
-fn image(traces_heap: bool) -> Vec<u8> {
-    if traces_heap {
-        IMAGE.into()
-    } else {
-        super::unhook::without_heap_hooks(IMAGE).expect("the library has the hooks")
-    }
+fn image(sources: Sources) -> Vec<u8> {
+    unhook::with_hooks_of(sources, IMAGE).expect("the library has the hooks")
 }
 
 fn folders() -> impl Iterator<Item = PathBuf> {
@@ -73,9 +70,10 @@ fn install_as(name: &str, image: &[u8]) -> Result<PathBuf> {
 }
 
 /// The library for `rprof run`. Where no folder will do, it stays in this process's memory, for as long as that lives.
-pub fn install(traces_heap: bool) -> Result<PathBuf> {
-    let (name, image) =
-        (format!("{LIBRARY_PREFIX}{HASH}{}.so", if traces_heap { "-heap" } else { "" }), image(traces_heap));
+pub fn install(sources: Sources) -> Result<PathBuf> {
+    let hooked = unhook::OPTIONAL.into_iter().filter(|(source, _)| sources.has(*source));
+    let suffix: String = hooked.flat_map(|(_, name)| ["-", name]).collect();
+    let (name, image) = (format!("{LIBRARY_PREFIX}{HASH}{suffix}.so"), image(sources));
     install_as(&name, &image).or_else(|error| {
         let mut file = File::from(memfd_create(&*name, MFdFlags::MFD_CLOEXEC).context(error)?);
         file.write_all(&image)?;
@@ -83,13 +81,14 @@ pub fn install(traces_heap: bool) -> Result<PathBuf> {
     })
 }
 
-/// The library for `rprof library`, with a link beside it through which it starts this very `rprof`.
+/// The library for `rprof library`, with a link beside it through which it starts this very `rprof`. Its
+/// options are not known yet, so it keeps the hooks that cost only a jump.
 pub fn install_standalone() -> Result<PathBuf> {
     let program = std::env::current_exe()?;
     let mut hash = std::hash::DefaultHasher::new();
     std::hash::Hash::hash(&program, &mut hash);
     let name = format!("{LIBRARY_PREFIX}{HASH}-{:08x}.so", std::hash::Hasher::finish(&hash) as u32);
-    let library = install_as(&name, &image(false))?;
+    let library = install_as(&name, &image(Sources::DEFAULT.with(Source::Waits, true)))?;
     publish(&library.with_file_name(name + COLLECTOR_SUFFIX), |draft| std::os::unix::fs::symlink(&program, draft))?;
     Ok(library)
 }

@@ -1,5 +1,5 @@
 //! The functions that wait. Each hook is one jump, to its tracing twin at first, and without `--trace waits` straight
-//! to the C library from its first call on.
+//! to the C library from its first call on. `rprof run` even strikes their section's symbols from the library then.
 //!
 //! All of them take and return only integers and pointers, so one signature serves them.
 
@@ -43,6 +43,7 @@ macro_rules! hooks {
 
             #[unsafe(no_mangle)]
             #[unsafe(naked)]
+            #[unsafe(link_section = "rprof_waits")]
             unsafe extern "C" fn $name() {
                 jump_through!(TARGET)
             }
