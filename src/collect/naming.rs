@@ -1,6 +1,7 @@
 //! Turns the addresses of a sample into the trace's frames, looking each up once.
 
-use crate::perfetto::{CUT_FRAME, FrameId, Stacks};
+use super::python::Plumbing;
+use crate::perfetto::{CUT_FRAME, FrameId, OMITTED_FRAME, Stacks, UNREAD_FRAME};
 use crate::symbols::{Binary, JitMap, Location, Symbols, Table, kernel_symbols};
 use crate::wire::{Frame, is_library};
 use rustc_hash::FxHashMap;
@@ -16,8 +17,10 @@ struct Module {
     path: String,
     symbols: Option<Symbols>,
     is_ours: bool,
-    /// By file address: the frames there, outermost first.
-    frames: FxHashMap<u64, Box<[FrameId]>>,
+    /// If it is a Python interpreter.
+    plumbing: Option<Plumbing>,
+    /// By file address, and whether the stack has Python frames: the frames there, outermost first.
+    frames: FxHashMap<(u64, bool), Box<[FrameId]>>,
 }
 
 struct Jit {
@@ -32,6 +35,8 @@ pub struct Namer {
     /// By process.
     jits: FxHashMap<u32, Jit>,
     awaited: usize,
+    /// By id.
+    python: FxHashMap<u64, FrameId>,
     pub late_names: FxHashMap<FrameId, String>,
     kernel: OnceLock<Table>,
     stack: Vec<FrameId>,
@@ -43,12 +48,20 @@ fn plain(stacks: &mut Stacks, library: &str, name: &str) -> FrameId {
 }
 
 impl Namer {
-    pub fn add_module(&mut self, number: u32, path: &Path, binary: Option<Arc<Binary>>) {
+    pub fn add_module(&mut self, number: u32, path: &Path, binary: Option<Arc<Binary>>, plumbing: Option<Plumbing>) {
         let (symbols, is_ours) = (binary.map(Symbols::new), is_library(path.as_os_str().as_bytes()));
         self.modules.insert(
             number,
-            Module { path: path.display().to_string(), symbols, is_ours, frames: FxHashMap::default() },
+            Module { path: path.display().to_string(), symbols, is_ours, plumbing, frames: FxHashMap::default() },
         );
+    }
+
+    /// A Python function's file stands where a native one's library does.
+    pub fn add_python(&mut self, id: u64, location: &Location, stacks: &mut Stacks) {
+        self.python.entry(id).or_insert_with(|| {
+            let mapping = stacks.mapping(location.file.as_deref().unwrap_or_default(), &[]);
+            stacks.frame(mapping, location.line.unwrap_or(0).into(), location)
+        });
     }
 
     pub fn drop_module(&mut self, number: u32) {
@@ -76,13 +89,14 @@ impl Namer {
     /// `frames` are packed and go innermost first; the result goes outermost first.
     pub fn name(&mut self, process: u32, frames: &[u64], stacks: &mut Stacks) -> &[FrameId] {
         self.stack.clear();
+        let has_python = frames.iter().any(|frame| matches!(Frame::unpack(*frame), Frame::Python(1..)));
         for (depth, frame) in frames.iter().enumerate().rev() {
             let single = match Frame::unpack(*frame) {
                 Frame::InModule { module, address } => match self.modules.get_mut(&module) {
                     // A hook is no part of the program's stack, but time in it must not pass for the program's.
                     Some(module) if module.is_ours => (depth == 0).then(|| plain(stacks, "[rprof]", "[rprof]")),
                     Some(module) => {
-                        self.stack.extend(module.frames_at(address, stacks));
+                        self.stack.extend(module.frames_at(address, has_python, stacks));
                         None
                     }
                     None => Some(plain(stacks, "[rprof]", "[unknown library]")),
@@ -92,8 +106,14 @@ impl Namer {
                     let name = self.kernel.get_or_init(kernel_symbols).find(address, || None);
                     Some(plain(stacks, "[kernel]", name.unwrap_or("[kernel]")))
                 }
+                Frame::PYTHON_UNREAD => Some(plain(stacks, "[rprof]", UNREAD_FRAME)),
+                Frame::Python(id) => self
+                    .python
+                    .get(&id)
+                    .copied()
+                    .or_else(|| Some(plain(stacks, "[rprof]", "[unknown Python function]"))),
                 Frame::Cut => Some(plain(stacks, "[rprof]", CUT_FRAME)),
-                Frame::Omitted => Some(plain(stacks, "[rprof]", "[frames omitted]")),
+                Frame::Omitted => Some(plain(stacks, "[rprof]", OMITTED_FRAME)),
             };
             self.stack.extend(single);
         }
@@ -118,13 +138,15 @@ impl Namer {
 }
 
 impl Module {
-    fn frames_at(&mut self, address: u64, stacks: &mut Stacks) -> &[FrameId] {
-        self.frames.entry(address).or_insert_with(|| {
+    fn frames_at(&mut self, address: u64, has_python: bool, stacks: &mut Stacks) -> &[FrameId] {
+        let plumbing = self.plumbing.filter(|_| has_python);
+        self.frames.entry((address, plumbing.is_some())).or_insert_with(|| {
             let mapping =
                 stacks.mapping(&self.path, self.symbols.as_ref().map_or(&[], |symbols| symbols.binary.build_id()));
             let gone = || vec![Location::from(format!("[{} was not found]", self.path))];
             let chain = self.symbols.as_mut().map_or_else(gone, |symbols| symbols.locate(address));
-            chain.iter().map(|location| stacks.frame(mapping, address, location)).collect()
+            let shown = chain.iter().filter(|location| !plumbing.is_some_and(|it| it.hides(&location.function)));
+            shown.map(|location| stacks.frame(mapping, address, location)).collect()
         })
     }
 }

@@ -3,7 +3,7 @@
 use super::hooks::seccomp;
 use super::memory::Reader;
 use super::thread::{self, Slot};
-use super::{arch, modules};
+use super::{arch, modules, python};
 use crate::syscall;
 use crate::unwind::{self, Cache, Recipe, Registers, Space, Stack};
 use crate::wire::Frame;
@@ -16,7 +16,10 @@ static CACHE: Cache<4096> = Cache::new();
 pub fn take(registers: &Registers, stack: &mut Stack) -> Option<usize> {
     let extent = thread::local().stack.get();
     let mut space = Live { memory: Reader::new(extent, registers.get(unwind::arch::SP)?), top: extent.1 };
-    Some(unwind::unwind(&mut space, &CACHE, registers, stack))
+    Some(match python::current() {
+        Some((python, mut host)) => unwind::python::unwind(&mut space, (&python, &mut host), &CACHE, registers, stack),
+        None => unwind::unwind(&mut space, &CACHE, registers, stack),
+    })
 }
 
 /// Passes the caller's packed frames, less this library's own innermost ones, to `take`.

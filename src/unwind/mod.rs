@@ -11,6 +11,7 @@
 pub mod arch;
 mod cache;
 mod cfi;
+pub mod python;
 mod registers;
 mod stack;
 #[cfg(all(test, target_arch = "x86_64"))]
@@ -51,6 +52,12 @@ pub trait Space {
     }
 }
 
+/// Takes the frames of a walk, innermost first.
+trait Sink {
+    fn restart(&mut self);
+    fn add(&mut self, frame: u64, sp: u64);
+}
+
 /// Fills `stack` with the frames of the thread that `start` describes, and returns how many it walked.
 pub fn unwind<const SETS: usize>(
     space: &mut impl Space,
@@ -58,14 +65,22 @@ pub fn unwind<const SETS: usize>(
     start: &Registers,
     stack: &mut Stack,
 ) -> usize {
-    let mut ended = walk(space, cache, start, stack, false);
-    if ended == Err(Failure::UnknownRegister) {
-        ended = walk(space, cache, start, stack, true);
-    }
-    if ended.is_err() {
-        stack.push(Frame::Cut.pack());
-    }
+    let is_whole = walk_into(space, cache, start, stack);
+    stack.cut_unless(is_whole);
     stack.finish()
+}
+
+/// Tells whether the walk reached the thread's first frame.
+fn walk_into<const SETS: usize>(
+    space: &mut impl Space,
+    cache: &Cache<SETS>,
+    start: &Registers,
+    sink: &mut impl Sink,
+) -> bool {
+    match walk(space, cache, start, sink, false) {
+        Err(Failure::UnknownRegister) => walk(space, cache, start, sink, true).is_ok(),
+        ended => ended.is_ok(),
+    }
 }
 
 /// Simple rules restore the frame pointer only. With `every_register`, all frames are evaluated in full.
@@ -73,10 +88,10 @@ fn walk<const SETS: usize>(
     space: &mut impl Space,
     cache: &Cache<SETS>,
     start: &Registers,
-    stack: &mut Stack,
+    sink: &mut impl Sink,
     every_register: bool,
 ) -> Result<(), Failure> {
-    stack.clear();
+    sink.restart();
     let (mut registers, epoch) = (*start, space.epoch());
     // An interrupted address is the instruction itself; a return address is just past its call.
     let mut interrupted = true;
@@ -88,7 +103,7 @@ fn walk<const SETS: usize>(
             cache.put(key, epoch, frame.pack(), rule);
             (frame.pack(), rule)
         });
-        stack.push(frame);
+        sink.add(frame, registers.get(SP).unwrap_or(0));
         let sp = registers.get(SP).ok_or(Failure::Lost)?;
         let was_interrupted = core::mem::replace(&mut interrupted, false);
         match rule {

@@ -1,5 +1,6 @@
 //! The frames that a walk finds, innermost first, in a buffer of fixed size.
 
+use super::Sink;
 use crate::wire::Frame;
 
 /// A stack deeper than its buffer keeps both ends, with [`Frame::Omitted`] between them.
@@ -22,8 +23,10 @@ impl<'a> Stack<'a> {
         self.buffer.get(..self.next).unwrap_or_default()
     }
 
-    pub(super) fn clear(&mut self) {
-        (self.next, self.laps) = (0, 0);
+    pub(super) fn cut_unless(&mut self, is_whole: bool) {
+        if !is_whole {
+            self.push(Frame::Cut.pack());
+        }
     }
 
     #[inline(always)]
@@ -47,5 +50,16 @@ impl<'a> Stack<'a> {
             self.next = self.buffer.len();
         }
         pushed
+    }
+}
+
+impl Sink for Stack<'_> {
+    fn restart(&mut self) {
+        (self.next, self.laps) = (0, 0);
+    }
+
+    #[inline(always)]
+    fn add(&mut self, frame: u64, _: u64) {
+        self.push(frame);
     }
 }

@@ -10,6 +10,8 @@ pub enum Frame {
     },
     Bare(u64),
     Kernel(u64),
+    /// A line of a Python function, by the id of a [`super::PythonLine`].
+    Python(u64),
     /// The unwinder found no way on from here; always the outermost frame.
     Cut,
     /// Frames from the middle of a very deep stack are left out here.
@@ -18,6 +20,10 @@ pub enum Frame {
 
 impl Frame {
     pub const MAX_MODULE: u32 = (1 << 22) - 1;
+    pub const MAX_PYTHON: u64 = (1 << 61) - 1;
+    /// The outermost frame of a stack whose Python frames could not be read.
+    pub const PYTHON_UNREAD: Self = Self::Python(0);
+    const PYTHON: u64 = 3 << 61;
     const ADDRESS_BITS: u32 = 40;
     const BARE: u64 = 1 << 62;
 
@@ -28,7 +34,8 @@ impl Frame {
             Self::InModule { module, address } => {
                 (module as u64) << Self::ADDRESS_BITS | address & ((1 << Self::ADDRESS_BITS) - 1)
             }
-            Self::Bare(address) => Self::BARE | address & (Self::BARE - 1),
+            Self::Bare(address) => Self::BARE | address & Self::MAX_PYTHON,
+            Self::Python(id) => Self::PYTHON | id & Self::MAX_PYTHON,
             Self::Kernel(address) => address | 1 << 63,
         }
     }
@@ -39,6 +46,7 @@ impl Frame {
             0 => Self::Cut,
             1 => Self::Omitted,
             _ if word >> 63 == 1 => Self::Kernel(word),
+            Self::PYTHON.. => Self::Python(word - Self::PYTHON),
             _ if word & Self::BARE != 0 => Self::Bare(word - Self::BARE),
             _ => Self::InModule {
                 module: (word >> Self::ADDRESS_BITS) as u32,
@@ -55,7 +63,10 @@ mod tests {
     #[test]
     fn frames_unpack_to_what_was_packed() {
         let in_module = Frame::InModule { module: Frame::MAX_MODULE, address: (1 << 40) - 1 };
-        for frame in [in_module, Frame::Bare(0), Frame::Kernel(!0 << 31), Frame::Cut, Frame::Omitted] {
+        let python = [Frame::PYTHON_UNREAD, Frame::Python(Frame::MAX_PYTHON)];
+        for frame in
+            [in_module, Frame::Bare(0), Frame::Kernel(!0 << 31), Frame::Cut, Frame::Omitted].into_iter().chain(python)
+        {
             assert_eq!(Frame::unpack(frame.pack()), frame);
         }
     }

@@ -1,12 +1,15 @@
 //! Another process's address space, as far as unwinding needs it: its code mappings and its stack.
 
+use super::python::{OtherThread, States};
 use crate::collect::files::{Files, Module};
 use crate::collect::procfs;
 use crate::collect::recorder::Feed;
 use crate::sys::{clock, elf::field};
+use crate::unwind::python::{self, Python};
 use crate::unwind::{self, Cache, Recipe, Registers, Rule, Space, Stack, arch};
 use crate::wire::{FileId, Frame};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
@@ -35,6 +38,7 @@ pub struct Mappings {
     code: BTreeMap<u64, Code>,
     /// Differs from that of any other list of mappings.
     epoch: u64,
+    python: OnceCell<Option<Python>>,
     /// What `/proc` last said, and when.
     listing: String,
     pub loaded: u64,
@@ -70,7 +74,19 @@ impl Mappings {
         let is_file = inode != 0 || path == Path::new("[vdso]");
         let module = is_file.then(|| files.mapped(pid, &format!("{start:x}-{end:x}"), inode, path));
         self.code.insert(start, Code { end, offset, module });
-        self.epoch = EPOCHS.fetch_add(1, Relaxed);
+        (self.epoch, self.python) = (EPOCHS.fetch_add(1, Relaxed), OnceCell::new());
+    }
+
+    /// The process's interpreter. Of several, the one in its executable, or else the one loaded first, and so highest.
+    pub fn python(&self) -> Option<&Python> {
+        let find = |(start, code): (&u64, &Code)| {
+            // A mapping's ends are rounded to pages, and may lie outside its segment.
+            let middle = start.midpoint(code.end);
+            let (module, address) = self.locate(middle)?;
+            let interpreter = module.python.of(module.binary.as_deref())?.ok()?;
+            Some(Python { interpreter, module: module.number, bias: middle.wrapping_sub(address) })
+        };
+        self.python.get_or_init(|| self.code.iter().take(1).chain(self.code.iter().rev()).find_map(find)).as_ref()
     }
 
     fn at(&self, address: u64) -> Option<(u64, &Code)> {
@@ -126,18 +142,19 @@ impl<'a> Memory<'a> {
                 *start = address & !(PAGE as u64 - 1);
                 bytes.resize(2 * PAGE, 0);
                 // A page each, so that the end of a stack cuts the read short instead of failing it.
-                let pages =
-                    [0, PAGE].map(|offset| RemoteIoVec { base: (*start as usize).wrapping_add(offset), len: PAGE });
-                let read = process_vm_readv(
-                    nix::unistd::Pid::from_raw(*tid as i32),
-                    &mut [std::io::IoSliceMut::new(bytes)],
-                    &pages,
-                );
-                bytes.truncate(read.unwrap_or(0));
+                let read = read_remote(*tid, &[*start, start.wrapping_add(PAGE as u64)], bytes);
+                bytes.truncate(read);
                 word(*start, bytes)
             }),
         }
     }
+}
+
+/// Fills `bytes` in equal parts from each of `starts`, up to the first that fails, and returns how many it read.
+pub(super) fn read_remote<const N: usize>(tid: u32, starts: &[u64; N], bytes: &mut [u8]) -> usize {
+    let parts = starts.map(|start| RemoteIoVec { base: start as usize, len: bytes.len() / N });
+    process_vm_readv(nix::unistd::Pid::from_raw(tid as i32), &mut [std::io::IoSliceMut::new(bytes)], &parts)
+        .unwrap_or(0)
 }
 
 struct View<'a> {
@@ -180,11 +197,12 @@ pub struct Unwinder {
     buffer: Vec<u64>,
     /// The last list of mappings whose modules the recorder was told of.
     introduced: u64,
+    states: States,
 }
 
 impl Default for Unwinder {
     fn default() -> Self {
-        Self { cache: Box::default(), buffer: vec![0; Stack::DEPTH], introduced: 0 }
+        Self { cache: Box::default(), buffer: vec![0; Stack::DEPTH], introduced: 0, states: States::default() }
     }
 }
 
@@ -201,11 +219,21 @@ impl Unwinder {
             mappings.code.values().filter_map(|code| code.module.as_ref()).for_each(|module| module.introduce(feed));
         }
         let mut stack = Stack::new(&mut self.buffer);
+        let mut unread = None;
         if let Some((registers, memory)) = user {
-            unwind::unwind(&mut View { mappings, memory }, &self.cache, registers, &mut stack);
+            let (mut view, cache) = (View { mappings, memory }, &*self.cache);
+            if let (Some(python), &Memory::Live { tid, .. }) = (mappings.python(), &view.memory) {
+                let mut thread = OtherThread::new(python, tid, &mut self.states, feed);
+                python::unwind(&mut view, (python, &mut thread), cache, registers, &mut stack);
+            } else {
+                unwind::unwind(&mut view, cache, registers, &mut stack);
+                // Python's frames are on the heap, which has moved on since the stack was copied.
+                unread =
+                    mappings.python().filter(|it| it.may_run_in(stack.frames())).map(|_| Frame::PYTHON_UNREAD.pack());
+            }
         }
         let kernel =
             kernel.iter().enumerate().map(|(depth, address)| Frame::Kernel(address - u64::from(depth > 0)).pack());
-        kernel.chain(stack.frames().iter().copied()).collect()
+        kernel.chain(stack.frames().iter().copied()).chain(unread).collect()
     }
 }
