@@ -3,18 +3,23 @@
 use super::lookup::{self, Object, Symbols};
 use super::sync::Global;
 use super::{environment, memory, modules, process};
-use crate::unwind::python::{Host, Image, Interpreter, Python};
+use crate::unwind::python::{Host, Image, Interpreter, Memory, Python};
 use crate::wire::{PythonLine, Record, Source};
+use core::mem::transmute;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-/// Gives the calling thread's state. It only reads a thread-specific value, and needs no lock.
-type StateOfThread = unsafe extern "C" fn() -> u64;
+/// Functions of the interpreter's that only read a variable, and may be called at any time.
+#[derive(Clone, Copy)]
+struct Questions {
+    state_of_thread: unsafe extern "C" fn() -> u64,
+    is_finalizing: unsafe extern "C" fn() -> i32,
+}
 
 /// The number of the interpreter's module, or 0. Release after `FOUND` is written; handlers acquire it.
 static MODULE: AtomicU32 = AtomicU32::new(0);
-static FOUND: Global<Option<(Python, StateOfThread)>> = Global::new(None);
+static FOUND: Global<Option<(Python, Questions)>> = Global::new(None);
 /// The loader lists a library before it has relocated it, and its code must not be called until then.
 static IS_RELOCATED: AtomicBool = AtomicBool::new(false);
 
@@ -43,9 +48,17 @@ pub fn consider(object: &Object, module: u32, permanent: bool) -> Option<()> {
     (MODULE.load(Relaxed) == 0 && environment::wants(Source::Python)).then_some(())?;
     let image = Loaded(object, Symbols::of(object)?);
     let python = Python { interpreter: Interpreter::find(&image)?.ok()?, module, bias: object.bias };
-    let address = object.bias.wrapping_add(image.symbol("PyGILState_GetThisThreadState")?);
-    // SAFETY: the function of this name has this type.
-    FOUND.set(Some((python, unsafe { core::mem::transmute::<u64, StateOfThread>(address) })));
+    let is_finalizing = image.symbol("Py_IsFinalizing").or_else(|| image.symbol("_Py_IsFinalizing"))?;
+    let [state, is_finalizing] = [image.symbol("PyGILState_GetThisThreadState")?, is_finalizing]
+        .map(|address| object.bias.wrapping_add(address));
+    // SAFETY: the functions of these names have these types.
+    let questions = unsafe {
+        Questions {
+            state_of_thread: transmute::<u64, unsafe extern "C" fn() -> u64>(state),
+            is_finalizing: transmute::<u64, unsafe extern "C" fn() -> i32>(is_finalizing),
+        }
+    };
+    FOUND.set(Some((python, questions)));
     IS_RELOCATED.store(permanent, Relaxed);
     MODULE.store(module, Release);
     Some(())
@@ -58,18 +71,18 @@ pub fn forget(module: u32) {
 
 /// The calling thread, for one walk.
 pub struct OwnThread {
-    state: StateOfThread,
+    questions: Questions,
     /// Pages that were found readable. Even a pointer in a running frame may be stale, so each page is checked.
     pages: [u64; 64],
 }
 
 #[inline(always)]
 pub fn current() -> Option<(Python, OwnThread)> {
-    let (python, state) = (MODULE.load(Acquire) != 0).then(|| FOUND.get())??;
-    Some((python, OwnThread { state, pages: [u64::MAX; _] }))
+    let (python, questions) = (MODULE.load(Acquire) != 0).then(|| FOUND.get())??;
+    Some((python, OwnThread { questions, pages: [u64::MAX; _] }))
 }
 
-impl Host for OwnThread {
+impl Memory for OwnThread {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
         let page = address / memory::PAGE;
@@ -81,14 +94,24 @@ impl Host for OwnThread {
         // SAFETY: the word is aligned, so it lies in the page that was checked.
         Some(unsafe { (address as *const u64).read_volatile() })
     }
+}
+
+impl Host for OwnThread {
+    #[inline(always)]
+    fn owned_word(&mut self, address: u64) -> Option<u64> {
+        // SAFETY: the word is in a string of a live code object, which this thread's frame holds on to.
+        Some(unsafe { (address as *const u64).read_volatile() })
+    }
 
     fn thread_state(&mut self, is_inside: bool) -> Option<u64> {
         let is_relocated = IS_RELOCATED.load(Relaxed);
         if is_inside && !is_relocated {
             IS_RELOCATED.store(true, Relaxed);
         }
-        // SAFETY: the function may be called at any time, before the interpreter's start and after its end too.
-        Some(if is_inside || is_relocated { unsafe { (self.state)() } } else { 0 })
+        let Questions { state_of_thread, is_finalizing } = self.questions;
+        // An interpreter that shuts down frees what the frames of its daemon threads refer to, while those still run.
+        // SAFETY: see `Questions`.
+        Some(unsafe { if (is_inside || is_relocated) && is_finalizing() == 0 { state_of_thread() } else { 0 } })
     }
 
     /// In ring 0, which the collector reads ahead of all that may refer to it.

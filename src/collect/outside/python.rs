@@ -4,7 +4,7 @@ use super::space::read_remote;
 use crate::collect::procfs;
 use crate::collect::python::Line;
 use crate::collect::recorder::Feed;
-use crate::unwind::python::{Cursor, Host, Layout, Python};
+use crate::unwind::python::{Cursor, Host, Layout, Memory, Python};
 use crate::wire::PythonLine;
 use rustc_hash::FxHashMap;
 
@@ -67,7 +67,7 @@ impl<'a> OtherThread<'a> {
     }
 }
 
-impl Host for OtherThread<'_> {
+impl Memory for OtherThread<'_> {
     fn word(&mut self, address: u64) -> Option<u64> {
         let (start, tid) = (address & !(CHUNK as u64 - 1), self.tid);
         (self.chunks.len() < MOST_CHUNKS).then_some(())?;
@@ -77,7 +77,9 @@ impl Host for OtherThread<'_> {
         });
         crate::sys::elf::field(&**chunk.as_ref()?, (address - start) as usize).map(u64::from_le_bytes)
     }
+}
 
+impl Host for OtherThread<'_> {
     fn thread_state(&mut self, _: bool) -> Option<u64> {
         if self.states.len() > MOST_THREADS {
             self.states.clear();

@@ -1,6 +1,6 @@
 //! Follows a thread's list of Python frames, one call of the evaluator at a time.
 
-use super::{Host, Layout};
+use super::{Layout, Memory};
 
 const MOST_FRAMES: usize = 1 << 20;
 
@@ -19,7 +19,7 @@ pub struct Cursor {
 
 impl Cursor {
     /// At the innermost frame of a thread state.
-    pub fn new(host: &mut impl Host, layout: &Layout, state: u64) -> Option<Self> {
+    pub fn new(host: &mut impl Memory, layout: &Layout, state: u64) -> Option<Self> {
         let [_, _, current] = layout.thread;
         let mut cursor = Self { frame: host.member(state, current)?, ..Self::default() };
         cursor.enter(host, layout, cursor.frame)?;
@@ -27,14 +27,14 @@ impl Cursor {
     }
 
     /// At the frame that is innermost but for those of the last C frame.
-    pub(super) fn past_c_frame(host: &mut impl Host, layout: &Layout, state: u64) -> Option<Self> {
+    pub(super) fn past_c_frame(host: &mut impl Memory, layout: &Layout, state: u64) -> Option<Self> {
         let ([_, _, current], [_, outer]) = (layout.thread, layout.c_frame?);
         let (c_frame, mut cursor) = (host.member(state, current)?, Self::default());
         host.member(c_frame, outer).and_then(|outer| cursor.enter(host, layout, outer))?;
         Some(cursor)
     }
 
-    fn enter(&mut self, host: &mut impl Host, layout: &Layout, c_frame: u64) -> Option<()> {
+    fn enter(&mut self, host: &mut impl Memory, layout: &Layout, c_frame: u64) -> Option<()> {
         if let Some([frame, outer]) = layout.c_frame {
             (self.c_frame, self.frame) = (c_frame, host.member(c_frame, frame)?);
             self.beyond = match host.member(c_frame, outer)? {
@@ -47,7 +47,7 @@ impl Cursor {
 
     /// Moves to the caller. Gives the frame that it leaves, unless that is a marker, and whether it is the last of
     /// its call of the evaluator.
-    pub(super) fn advance(&mut self, host: &mut impl Host, layout: &Layout) -> Option<(Option<u64>, bool)> {
+    pub(super) fn advance(&mut self, host: &mut impl Memory, layout: &Layout) -> Option<(Option<u64>, bool)> {
         let (frame, [previous, _, _, owner]) = (self.frame, layout.frame);
         self.steps += 1;
         if self.steps.is_power_of_two() {
@@ -70,7 +70,7 @@ impl Cursor {
     }
 
     /// An address in the stack frame of the evaluator that runs the next frames, or 0.
-    pub(super) fn anchor(mut self, host: &mut impl Host, layout: &Layout) -> Option<u64> {
+    pub(super) fn anchor(mut self, host: &mut impl Memory, layout: &Layout) -> Option<u64> {
         if self.frame == 0 {
             return (self.beyond == 0).then_some(0);
         } else if layout.minor < 13 {

@@ -4,7 +4,7 @@
 //! by a hash of its function, file and line, whose text is read anew for each stack.
 
 use super::lines::line_at;
-use super::{Host, Layout, Python};
+use super::{Host, Layout, Memory, Python};
 use crate::unwind::{Cache, Rule};
 use crate::wire::{Frame, PythonLine};
 
@@ -28,7 +28,7 @@ struct Text {
 }
 
 impl Text {
-    fn string(host: &mut impl Host, layout: &Layout, object: u64) -> Option<Self> {
+    fn string(host: &mut impl Memory, layout: &Layout, object: u64) -> Option<Self> {
         let [ascii, other, kind_bit] = layout.text;
         let length = host.member(object, layout.header + Layout::LENGTH).filter(|length| *length < LONGEST_TABLE)?;
         let state = host.member(object, layout.header + Layout::TEXT_STATE)? >> kind_bit;
@@ -43,19 +43,19 @@ impl Text {
         Some(Self { start: start.wrapping_add(skipped * width), bytes: (length - skipped) * width, width })
     }
 
-    fn hash(self, host: &mut impl Host, seed: u64) -> Option<u64> {
+    fn hash(self, host: &mut impl Memory, seed: u64) -> Option<u64> {
         (0..self.bytes).step_by(8).try_fold(mix(seed, self.width), |hash, at| {
             Some(mix(hash, host.member(self.start, at)? << (8 * (at + 8).saturating_sub(self.bytes))))
         })
     }
 
-    fn units(self, host: &mut impl Host) -> impl Iterator<Item = u32> {
+    fn units(self, host: &mut impl Memory) -> impl Iterator<Item = u32> {
         let at = (0..self.bytes).step_by(self.width.max(1) as usize);
         at.map_while(move |at| host.small(self.start.wrapping_add(at), self.width).map(|unit| unit as u32))
     }
 
     /// Writes as much as fits, and returns the rest of the buffer.
-    fn encode<'a>(self, host: &mut impl Host, buffer: &'a mut [u8]) -> Option<(&'a [u8], &'a mut [u8])> {
+    fn encode<'a>(self, host: &mut impl Memory, buffer: &'a mut [u8]) -> Option<(&'a [u8], &'a mut [u8])> {
         let (mut length, room) = (0, buffer.len().min(2 * MOST_CHARACTERS as usize));
         for unit in self.units(host) {
             let character = char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER);
@@ -71,7 +71,7 @@ impl Text {
 /// What one code object says of all its frames.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Code {
-    address: u64,
+    pub(super) address: u64,
     name: Text,
     file: Text,
     table: Text,
@@ -82,23 +82,59 @@ pub(super) struct Code {
     whole: u64,
 }
 
+/// Reads what a live code object owns, and so keeps mapped.
+struct Owned<'a, H>(&'a mut H);
+
+impl<H: Host> Memory for Owned<'_, H> {
+    #[inline(always)]
+    fn word(&mut self, address: u64) -> Option<u64> {
+        self.0.owned_word(address)
+    }
+}
+
 impl Code {
-    fn read(host: &mut impl Host, python: &Python, address: u64) -> Option<Self> {
+    fn read<const SETS: usize>(
+        host: &mut impl Host,
+        python: &Python,
+        cache: &Cache<SETS>,
+        address: u64,
+    ) -> Option<Self> {
+        const POOL_BYTES: u64 = 1 << 14;
         let layout = python.interpreter.layout;
+        let (count, kind) = (host.member(address, 0)?, host.member(address, layout.header + Layout::TYPE)?);
         // An object that is being freed keeps its type for a while.
-        (layout.header > 0 || host.small(address, 4)? != 0).then_some(())?;
-        let kind = host.member(address, layout.header + Layout::TYPE)?;
+        (layout.header > 0 || count != 0).then_some(())?;
         // A program that embeds the interpreter may have its own copy of the type, by a copy relocation.
         if kind != python.bias.wrapping_add(python.interpreter.code_type) {
             let name = host.member(kind, layout.header + Layout::TYPE_NAME)?;
             Text { start: name, bytes: 5, width: 1 }.units(host).eq(b"code\0".map(u32::from)).then_some(())?;
         }
-        let [name, file, table, first_line] = layout.code.map(|offset| address.wrapping_add(offset));
-        let (name, file, table) = (host.member(name, 0)?, host.member(file, 0)?, host.member(table, 0)?);
-        let (name, file) = (Text::string(host, layout, name)?, Text::string(host, layout, file)?);
+        let [name, file, table, first_line] = layout.code;
+        let parts = [host.member(address, name)?, host.member(address, file)?, host.member(address, table)?];
+        let first_line = host.small(address.wrapping_add(first_line), 4)? as u32;
+
+        // In a freed object, the count of references has given way to a pointer, mostly into the same pool.
+        let is_live = layout.header == 0 && count >> 32 == 0 && count ^ address >= POOL_BYTES;
+        let (key, epoch) = (parts.into_iter().fold(address, mix), host.epoch());
+        // Checking pages is most of the cost, so parts that have made sense before are read without.
+        if is_live && cache.get(key, epoch).is_some() {
+            return Self::from_parts(&mut Owned(host), layout, address, parts, first_line);
+        }
+        let code = Self::from_parts(host, layout, address, parts, first_line)?;
+        is_live.then(|| cache.put(key, epoch, Frame::PYTHON_UNREAD.pack(), Rule::Unknown));
+        Some(code)
+    }
+
+    fn from_parts(
+        host: &mut impl Memory,
+        layout: &Layout,
+        address: u64,
+        [name, file, table]: [u64; 3],
+        first_line: u32,
+    ) -> Option<Self> {
         let bytes = host.member(table, layout.header + Layout::LENGTH).filter(|bytes| *bytes < LONGEST_TABLE)?;
+        let (name, file) = (Text::string(host, layout, name)?, Text::string(host, layout, file)?);
         let table = Text { start: table.wrapping_add(layout.header + Layout::BYTES), bytes, width: 1 };
-        let first_line = host.small(first_line, 4)? as u32;
         let function = name.hash(host, name.bytes).and_then(|hash| file.hash(host, hash))?;
         let seed = mix(mix(function, table.start), bytes << 32 | u64::from(first_line));
         let whole = Text { bytes: bytes.min(TABLE_SAMPLE), ..table }.hash(host, seed)?;
@@ -107,14 +143,20 @@ impl Code {
 
     /// Becomes the code of a frame, and tells how many bytes into the instructions that stands. `Some(None)` is for
     /// a frame that Python itself hides, as it is still being set up.
-    pub(super) fn locate(&mut self, host: &mut impl Host, python: &Python, frame: u64) -> Option<Option<u64>> {
+    pub(super) fn locate<const SETS: usize>(
+        &mut self,
+        host: &mut impl Host,
+        python: &Python,
+        cache: &Cache<SETS>,
+        frame: u64,
+    ) -> Option<Option<u64>> {
         let layout = python.interpreter.layout;
         let [_, code, ..] = layout.frame;
         // From 3.14 on, the low bits say whether the reference is counted.
         let address = host.member(frame, code).filter(|address| *address > 3)? & !3;
         // In a recursion it is the last frame's.
         if address != self.address {
-            *self = Self::read(host, python, address)?;
+            *self = Self::read(host, python, cache, address)?;
         }
         self.offset(host, layout, frame)
     }

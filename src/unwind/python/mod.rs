@@ -22,8 +22,8 @@ use crate::wire::{Frame, PythonLine};
 use code::Code;
 use core::ops::Range;
 
-/// Naming a Python frame takes about as long as so many native steps.
-const STEPS_PER_FRAME: usize = 16;
+/// Reading a code object takes about as long as so many native steps.
+const STEPS_PER_CODE: usize = 6;
 /// Within so many bytes from its start, the evaluator has filled in its C frame.
 const PROLOGUE_BYTES: u64 = 1024;
 
@@ -48,17 +48,10 @@ impl Python {
     }
 }
 
-/// The process and thread whose Python frames are wanted.
-pub trait Host {
+/// Memory at addresses that may be wrong.
+pub trait Memory {
     /// The word at an aligned address, or `None` where it cannot be read.
     fn word(&mut self, address: u64) -> Option<u64>;
-    /// The thread's state, 0 if it has none, or `None` if that cannot be told. `is_inside` says that the thread is
-    /// running the interpreter's code; otherwise, its stack is cut.
-    fn thread_state(&mut self, is_inside: bool) -> Option<u64>;
-    /// Passes on what an id stands for, and tells whether that worked.
-    fn tell(&mut self, line: PythonLine) -> bool;
-    /// A line is told once in each epoch, as far as the cache remembers.
-    fn epoch(&self) -> u64;
 
     #[inline(always)]
     fn member(&mut self, object: u64, offset: u64) -> Option<u64> {
@@ -70,6 +63,21 @@ pub trait Host {
     fn small(&mut self, address: u64, bytes: u64) -> Option<u64> {
         Some(self.word(address & !7)? >> (address % 8 * 8) & u64::MAX >> (64 - 8 * bytes))
     }
+}
+
+/// The process and thread whose Python frames are wanted.
+pub trait Host: Memory {
+    /// Like [`Memory::word`], for a word that is mapped as long as the thread stands still.
+    fn owned_word(&mut self, address: u64) -> Option<u64> {
+        self.word(address)
+    }
+    /// The thread's state, 0 if it has none, or `None` if that cannot be told. `is_inside` says that the thread is
+    /// running the interpreter's code; otherwise, its stack is cut.
+    fn thread_state(&mut self, is_inside: bool) -> Option<u64>;
+    /// Passes on what an id stands for, and tells whether that worked.
+    fn tell(&mut self, line: PythonLine) -> bool;
+    /// A line is told once in each epoch, as far as the cache remembers.
+    fn epoch(&self) -> u64;
 }
 
 /// Like [`super::unwind`], with the Python frames. Where they make no sense, the stack is the native one, under
@@ -90,12 +98,12 @@ pub fn unwind<const SETS: usize>(
             None => break (weaver.finish(is_whole).is_some(), is_whole),
         }
     };
-    let named = weaver.progress.named;
+    let codes = weaver.progress.codes;
     if !is_woven {
         walk_into(space, cache, start, stack);
         stack.push(if is_whole { Frame::PYTHON_UNREAD } else { Frame::Cut }.pack());
     }
-    stack.finish() + named * (STEPS_PER_FRAME - 1)
+    stack.finish() + codes * STEPS_PER_CODE
 }
 
 #[derive(Default)]
@@ -109,7 +117,7 @@ struct Progress {
     /// The last native frame and its stack pointer. Only the next one tells where it ends.
     held: Option<(u64, u64)>,
     evaluators: usize,
-    named: usize,
+    codes: usize,
 }
 
 struct Weaver<'a, 'b, H, const SETS: usize> {
@@ -179,10 +187,11 @@ impl<H: Host, const SETS: usize> Weaver<'_, '_, H, SETS> {
         while progress.cursor.frame != 0 {
             let (frame, is_last) = progress.cursor.advance(self.host, layout)?;
             if let Some(frame) = frame {
-                match progress.code.locate(self.host, self.python, frame) {
+                let last = progress.code.address;
+                match progress.code.locate(self.host, self.python, self.cache, frame) {
                     Some(Some(offset)) => {
                         self.stack.push(progress.code.name(self.host, layout, self.cache, offset)?);
-                        progress.named += 1;
+                        progress.codes += usize::from(progress.code.address != last);
                     }
                     // The innermost frame may have let go of its code already, or not have its instruction yet.
                     None if progress.cursor.steps > 1 => return None,

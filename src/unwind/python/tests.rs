@@ -38,12 +38,14 @@ struct Heap {
     told: BTreeMap<u64, String>,
 }
 
-impl Host for Heap {
+impl Memory for Heap {
     fn word(&mut self, address: u64) -> Option<u64> {
         assert_eq!(address % 8, 0);
         (STATE..STACK + 512).contains(&address).then(|| self.words.get(&address).copied().unwrap_or(0))
     }
+}
 
+impl Host for Heap {
     fn thread_state(&mut self, _: bool) -> Option<u64> {
         Some(STATE)
     }
