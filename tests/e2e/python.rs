@@ -189,6 +189,7 @@ fn a_run_from_outside_has_them_or_says_so(scratch: &Scratch, python: &str) -> Ou
         // Until rprof has seen that a process is Python's, perf samples it, and those stacks say what they lack.
         let unread = stacks.count(&[UNREAD_FRAME, "native_caller", "native_work"]);
         assert!(whole >= 5 && whole + unread == stacks.count(&["native_caller", "native_work"]), "{stacks:?}");
+        assert!(stacks.count(&[CUT_FRAME, "<module>", "cut", OMITTED_FRAME, "native_work"]) > 0, "{stacks:?}");
     }
     Ok(())
 }
