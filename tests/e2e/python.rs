@@ -17,9 +17,10 @@ pub fn all() -> Vec<Trial> {
         ("attach_finds_them", attach_finds_them),
         ("churn_gives_no_wrong_frame", churn_gives_no_wrong_frame),
     ];
-    let once: [(&str, &str, Test); 5] = [
+    let once: [(&str, &str, Test); 6] = [
         ("shares_agree_with_py_spy", "system", shares_agree_with_py_spy),
         ("a_run_from_outside_has_them_or_says_so", "system", a_run_from_outside_has_them_or_says_so),
+        ("heap_stacks_have_them", "system", heap_stacks_have_them),
         ("no_trace_leaves_native_stacks", "system", no_trace_leaves_native_stacks),
         ("an_old_version_gets_a_note", "3.8", an_old_version_gets_a_note),
         ("an_interpreter_may_come_and_go", "3.12", an_interpreter_may_come_and_go),
@@ -248,6 +249,14 @@ fn shares_agree_with_py_spy(scratch: &Scratch, python: &str) -> Outcome {
         stacks.into_iter().take(2).map(|(names, _)| names).collect::<Vec<_>>()
     });
     assert_eq!(ours, theirs);
+    Ok(())
+}
+
+fn heap_stacks_have_them(scratch: &Scratch, python: &str) -> Outcome {
+    let code = "'def grow(): return bytearray(64 << 20)\ndef load(): return grow()\nload()'";
+    let table = scratch
+        .ok(&format!("rprof run -q --trace heap -o t -- {python} -c {code}; rprof report t --by heap --format csv"));
+    assert_has(table.out.lines().nth(1).unwrap(), &["grow < load < <module>"]);
     Ok(())
 }
 
