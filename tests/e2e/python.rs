@@ -17,10 +17,11 @@ pub fn all() -> Vec<Trial> {
         ("attach_finds_them", attach_finds_them),
         ("churn_gives_no_wrong_frame", churn_gives_no_wrong_frame),
     ];
-    let once: [(&str, &str, Test); 6] = [
+    let once: [(&str, &str, Test); 7] = [
         ("shares_agree_with_py_spy", "system", shares_agree_with_py_spy),
         ("a_run_from_outside_has_them_or_says_so", "system", a_run_from_outside_has_them_or_says_so),
         ("heap_stacks_have_them", "system", heap_stacks_have_them),
+        ("blocked_threads_have_them", "system", blocked_threads_have_them),
         ("no_trace_leaves_native_stacks", "system", no_trace_leaves_native_stacks),
         ("an_old_version_gets_a_note", "3.8", an_old_version_gets_a_note),
         ("an_interpreter_may_come_and_go", "3.12", an_interpreter_may_come_and_go),
@@ -257,6 +258,14 @@ fn heap_stacks_have_them(scratch: &Scratch, python: &str) -> Outcome {
     let table = scratch
         .ok(&format!("rprof run -q --trace heap -o t -- {python} -c {code}; rprof report t --by heap --format csv"));
     assert_has(table.out.lines().nth(1).unwrap(), &["grow < load < <module>"]);
+    Ok(())
+}
+
+fn blocked_threads_have_them(scratch: &Scratch, python: &str) -> Outcome {
+    needs_ptrace()?;
+    let running = scratch.start(&format!("rprof run -q -o t -- {python} -c 'def listen(): open(0).read()\nlisten()'"));
+    wait_until(|| scratch.run("rprof report t --wall --by function --format csv").out.contains(",listen,<string>"));
+    assert!(running.finish().status.success());
     Ok(())
 }
 
