@@ -6,7 +6,7 @@ use super::files::Files;
 use super::labels::Labels;
 use super::recorder::Feed;
 use super::ticks::Ticks;
-use crate::wire::{Sources, Usage};
+use crate::wire::{Source, Sources, Usage};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -34,6 +34,7 @@ impl Context {
         let capture = Capture::new(&settings.windows, ticks.now());
         Self {
             feed: Feed::new(capture.is_open),
+            files: Files::new(settings.sources.has(Source::Python)),
             labels: Labels::new(),
             ticks,
             capture,

@@ -1,5 +1,6 @@
 //! The binaries that the run's processes have loaded: each is opened once, at once, and numbered.
 
+use super::python::Verdict;
 use super::recorder::Feed;
 use crate::symbols::Binary;
 use crate::wire::{FileId, Frame, short_build_id};
@@ -27,6 +28,7 @@ pub struct Module {
     pub path: PathBuf,
     /// `None` if the file was gone, or was not the one that was loaded.
     pub binary: Option<Arc<Binary>>,
+    pub python: Verdict,
     /// What a process has seen in its loaded image, or 0.
     build_id: Cell<u64>,
     /// By address: how far the frame pointer is above the stack pointer there, if the code tells.
@@ -48,7 +50,8 @@ impl Module {
             // The file may have been replaced between the loader's look at it and the library's.
             let is_right = |binary: &Arc<Binary>| [0, short_build_id(binary.build_id())].contains(&self.build_id.get());
             let (number, path, binary) = (self.number, self.path.clone(), self.binary.clone().filter(is_right));
-            feed.push(move |recorder| recorder.namer.add_module(number, &path, binary));
+            let plumbing = self.python.plumbing(binary.as_deref(), feed);
+            feed.push(move |recorder| recorder.namer.add_module(number, &path, binary, plumbing));
         }
     }
 }
@@ -60,6 +63,7 @@ pub struct Files {
     numbers: u32,
     uses: u64,
     copied: u64,
+    wants_python: bool,
 }
 
 fn open(path: &Path) -> Option<File> {
@@ -89,6 +93,10 @@ fn routes(pid: u32, path: &Path) -> Vec<PathBuf> {
 }
 
 impl Files {
+    pub fn new(wants_python: bool) -> Self {
+        Self { wants_python, ..Self::default() }
+    }
+
     /// Takes files that a process has sent.
     pub fn accept(&mut self, files: Vec<File>) {
         for file in files {
@@ -176,6 +184,7 @@ impl Files {
             number: self.numbers,
             path,
             binary,
+            python: Verdict::new(self.wants_python),
             build_id: 0.into(),
             frame_sizes: RefCell::default(),
             copied,

@@ -25,6 +25,7 @@ mod perf_rings;
 mod privacy;
 mod process;
 mod procfs;
+mod python;
 mod recorder;
 pub mod relay;
 mod schedule;

@@ -178,7 +178,11 @@ impl Tree {
             }
             What::Name(name) => process.rename_thread(tid, name, context),
             What::Exit => process.end_outside_thread(tid, time, context),
-            What::Sample { attachment, sample } => process.sample_from_outside(tid, attachment, sample, context),
+            What::Sample { attachment, sample } => {
+                if process.sample_from_outside(tid, attachment, sample, context) {
+                    self.outside.stop_for_python(pid, tid, &mut context.feed);
+                }
+            }
         }
     }
 

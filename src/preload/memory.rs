@@ -6,7 +6,7 @@ use core::ffi::c_char;
 use core::ops::Range;
 
 /// The smallest page of either architecture.
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
 /// A multiple of the page size everywhere.
 pub const LARGEST_PAGE: usize = 64 << 10;
 

@@ -23,6 +23,7 @@ mod memory;
 mod modules;
 mod names;
 mod process;
+mod python;
 mod ranges;
 mod regions;
 mod runtimes;

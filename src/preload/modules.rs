@@ -3,9 +3,9 @@
 use super::hooks::seccomp;
 use super::link::Parcel;
 use super::lookup::{self, Object};
-use super::memory;
 use super::process::{self, Process};
 use super::sync::{Global, Guard};
+use super::{memory, python};
 use crate::sys::raw::{self, Fd};
 use crate::unwind::{self, Entry, Recipe, Rule};
 use crate::wire::{FileId, Frame, Record, short_build_id};
@@ -98,7 +98,10 @@ fn rescan(process: &Process, guard: &Guard) {
             None => _ = add(object, false, &mut parcel),
         }
     });
-    loaded().filter(|place| !place.seen.get()).for_each(|place| place.loaded.store(false, Release));
+    for place in loaded().filter(|place| !place.seen.get()) {
+        python::forget(place.module.get().id);
+        place.loaded.store(false, Release);
+    }
     EPOCH.fetch_add(1, Release);
     parcel.flush();
     announce(process, guard, false);
@@ -143,6 +146,7 @@ fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<()> {
     place.module.set(Module { object: *object, code, id, file, permanent });
     place.seen.set(true);
     place.loaded.store(true, Release);
+    python::consider(object, id, permanent);
     Some(())
 }
 
@@ -168,14 +172,14 @@ pub fn code(address: u64) -> (Frame, Recipe<'static>) {
         return (Frame::Bare(address), Recipe::Rule(Rule::Unknown));
     };
     let address = address.wrapping_sub(module.object.bias);
-    let recipe = entry(&module, address).map_or(Recipe::Rule(Rule::Unknown), Recipe::Cfi);
+    let recipe = entry(&module.object, module.permanent, address).map_or(Recipe::Rule(Rule::Unknown), Recipe::Cfi);
     (Frame::InModule { module: module.id, address }, recipe)
 }
 
-fn entry(module: &Module, address: u64) -> Option<Entry<'static>> {
+pub fn entry(object: &Object, permanent: bool, address: u64) -> Option<Entry<'static>> {
     // libc unloads some modules of its own unseen, and a wrong guess can lead into one that is going.
-    let mapped = |address| module.permanent || seccomp::is_confined() || memory::is_readable(address);
-    let object = Some(&module.object).filter(|object| mapped(object.headers as u64))?;
+    let mapped = |address| permanent || seccomp::is_confined() || memory::is_readable(address);
+    let object = Some(object).filter(|object| mapped(object.headers as u64))?;
     let header = object.segments(libc::PT_GNU_EH_FRAME).next()?;
     mapped(object.bias.wrapping_add(header.p_vaddr)).then_some(())?;
     let entry_address = unwind::search_header(object.contents(header), header.p_vaddr, address)?;

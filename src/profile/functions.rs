@@ -1,8 +1,8 @@
 //! Follows a trace's interned data from callstacks down to functions.
 
 use super::shares::{Stack, Times};
-use crate::perfetto::CUT_FRAME;
 use crate::perfetto::proto::InternedData;
+use crate::perfetto::{CUT_FRAME, OMITTED_FRAME};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -35,8 +35,13 @@ impl Functions {
         self.names.extend(data.function_names.iter().map(|name| (name.iid, name.text.as_str().into())));
         self.path_parts.extend(data.mapping_paths.iter().map(|part| (part.iid, part.text.as_str().into())));
         for mapping in &data.mappings {
-            let name = mapping.path_string_ids.last().and_then(|part| self.path_parts.get(part));
-            self.libraries.insert(mapping.iid, name.cloned().unwrap_or_default());
+            let mut parts = mapping.path_string_ids.iter().rev().filter_map(|part| self.path_parts.get(part));
+            let name = match (parts.next(), parts.next()) {
+                // Many packages have an `__init__.py` or a `utils.py`.
+                (Some(file), Some(folder)) if file.ends_with(".py") => format!("{folder}/{file}").into(),
+                (file, _) => file.cloned().unwrap_or_default(),
+            };
+            self.libraries.insert(mapping.iid, name);
         }
         for frame in &data.frames {
             let text = |table: &FxHashMap<u64, Arc<str>>, iid| table.get(&iid).cloned().unwrap_or_default();
@@ -81,8 +86,11 @@ impl Functions {
 
     /// If the stack is cut, the library of the last frame that was found.
     pub fn cut_in(&self, stack: &[u32]) -> Option<&str> {
-        let [outermost, last_found, ..] = *stack else { return None };
-        (&*self.all[outermost as usize].0 == CUT_FRAME).then(|| &*self.all[last_found as usize].1)
+        let is = |function: &u32, name| &*self.all[*function as usize].0 == name;
+        stack.first().filter(|outermost| is(outermost, CUT_FRAME))?;
+        // Python frames are found beyond the cut too.
+        let gap = stack.iter().position(|function| is(function, OMITTED_FRAME)).unwrap_or(0);
+        Some(&self.all[*stack.get(gap + 1)? as usize].1)
     }
 
     pub fn with_times(self, times: &Times, scale: f64) -> Vec<Function> {

@@ -2,6 +2,7 @@
 
 use super::text::{bytes, count, duration, energy, fit, plain, quoted};
 use super::{events, heap, views};
+use crate::perfetto::UNREAD_FRAME;
 use crate::perfetto::proto::{Gpu, gpu::Use, loss::Cause};
 use crate::profile::{Function, Named, Profile};
 use crate::symbols::is_c_library;
@@ -191,6 +192,14 @@ fn notes(profile: &Profile) -> Vec<String> {
         };
         notes.push(format!("{cut} of {} stacks are cut short, most in {cause}", profile.samples));
     }
+    let unread = profile.functions.iter().find(|it| it.name == UNREAD_FRAME && it.total_time * 100 > profile.cpu);
+    notes.extend(unread.map(|unread| {
+        format!(
+            "{} of CPU time has no Python frames: a seccomp sandbox kept rprof from reading them, or the outside \
+             sampler had not stopped the thread yet (see docs/python.md)",
+            duration(unread.total_time)
+        )
+    }));
     let unexplained = profile.not_sampled - profile.distrusted;
     notes.extend(events::note(profile).into_iter().chain(events::unsampled(profile)));
     if profile.events.sampled_on().is_none() && unexplained * 10 > profile.cpu && unexplained > 10 * profile.run.period

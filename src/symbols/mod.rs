@@ -6,6 +6,7 @@ mod go;
 mod jit;
 mod kernel;
 mod names;
+mod python;
 mod table;
 mod truncation;
 

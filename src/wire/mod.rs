@@ -18,6 +18,7 @@ mod journal;
 mod markers;
 mod moment;
 mod name;
+mod python;
 mod record;
 mod ring;
 mod session;
@@ -32,6 +33,7 @@ pub use journal::{Block, DEEPEST_DRAWN, Journal, Lane, Open, Range, Ranges, Tota
 pub use markers::{MARKERS_QUESTION, Markers, Text};
 pub use moment::Moment;
 pub use name::{Kind, MAX_NAME_BYTES, MAX_NAMES, NAME_TEXT_BYTES, Name, hash};
+pub use python::PythonLine;
 pub use record::{FileId, Record, ThreadState, Usage, short_build_id};
 pub use ring::{Corrupt, MAX_RINGS, MAX_UNITS, RING_BYTES, Ring, Tally};
 pub use session::{COLLECTOR_SUFFIX, LIBRARY_PREFIX, MAX_FILES, Message, SESSION_VARIABLE, Session};

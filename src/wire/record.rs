@@ -1,7 +1,7 @@
 //! The records in a process's ring and in its threads' rings.
 
 use super::framing::{Framed, Tail, bytes, halves, pair};
-use super::{Moment, Tally};
+use super::{Moment, PythonLine, Tally};
 
 /// Tells a file from one that has since taken its path, or its inode. All zero for the vDSO.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -84,6 +84,8 @@ pub enum Record<'a> {
         build_id: u64,
         path: &'a [u8],
     },
+    /// In ring 0.
+    Python(PythonLine<'a>),
     /// The samples that follow in this ring are this thread's.
     ThreadBegin(ThreadState),
     ThreadEnd(ThreadState),
@@ -134,6 +136,7 @@ impl<'a> Framed<'a> for Record<'a> {
             Self::Module { id, file, build_id, path } => {
                 take(2, &[id.into(), build_id, file.device, file.inode, file.size, file.modified], Tail::Bytes(path))
             }
+            Self::Python(it) => take(10, &[it.id, pair(it.line, it.name_bytes)], Tail::Bytes(it.text)),
             Self::ThreadBegin(state) => take(3, &state.encode(), none),
             Self::ThreadEnd(state) => take(4, &state.encode(), none),
             Self::ThreadSeen(state) => take(5, &state.encode(), none),
@@ -157,6 +160,8 @@ impl<'a> Framed<'a> for Record<'a> {
             Self::Sample { count, .. } | Self::Hidden { count } => (Tally::LostSamples, count.into()),
             // The next one that finds room holds its counts too.
             Self::Counted { is_sampled: true, .. } => (Tally::LostSamples, 0),
+            // It leaves room as a sample does, and its stack is marked instead.
+            Self::Python(_) => (Tally::LostSamples, 0),
             _ => (Tally::LostRecords, 1),
         }
     }
@@ -190,6 +195,9 @@ impl<'a> Framed<'a> for Record<'a> {
                 Self::Counted { since, time, is_sampled: is_sampled != 0, counts }
             }
             (31, []) => Self::Uncounted,
+            (10, &[id, sizes, ref tail @ ..]) => {
+                Self::Python(PythonLine { id, line: halves(sizes).0, name_bytes: halves(sizes).1, text: bytes(tail)? })
+            }
             (8, &[count]) => Self::Hidden { count: count as u32 },
             (20, &[count]) => Self::Spinning { count: count as u32 },
             _ => return None,
@@ -246,6 +254,7 @@ mod tests {
                 build_id: 5,
                 path: b"/lib/a.so",
             },
+            Record::Python(PythonLine { id: 1, line: 2, name_bytes: 4, text: b"mainapp.py" }),
             Record::ThreadBegin(state),
             Record::ThreadEnd(state),
             Record::ThreadSeen(state),

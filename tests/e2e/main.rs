@@ -17,6 +17,7 @@ mod outside;
 mod places;
 mod programs;
 mod project;
+mod python;
 mod regions;
 mod scale;
 mod shares;
@@ -36,6 +37,7 @@ fn main() {
         output::all,
         options::all,
         outside::all,
+        python::all,
         places::all,
         regions::all,
         windows::all,

@@ -350,7 +350,7 @@ impl Inside {
                 (usage.user.max(usage.system) / age < MAX_RINGS as u64 * 1024 && status < 256).then_some(())?;
                 Event::Exit { time: plausible(time), status, usage }
             }
-            Record::Start { .. } | Record::Module { .. } => return Some(()),
+            Record::Start { .. } | Record::Module { .. } | Record::Python(_) => return Some(()),
         });
         Some(())
     }

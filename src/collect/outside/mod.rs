@@ -3,12 +3,13 @@
 
 mod perf;
 mod ptrace;
+mod python;
 pub(super) mod space;
 
 pub use ptrace::ptrace_restriction;
 
 use super::context::Context;
-use super::recorder::Sample;
+use super::recorder::{Feed, Sample};
 use super::{Waker, procfs};
 use crate::perfetto::proto::loss::Cause;
 use crate::sys::clock::{self, MILLISECOND};
@@ -75,7 +76,20 @@ impl Outside {
         }
         // After the events are open, so that no mapping falls between the list and their records.
         self.spaces.entry(pid).or_default().reload(pid, tids.first().copied().unwrap_or(pid), files);
+        tids.iter().for_each(|tid| self.stop_for_python(pid, *tid, feed));
         outcome
+    }
+
+    /// Python frames are not in the stack that perf copies, so such a thread is stopped for its samples instead.
+    pub(super) fn stop_for_python(&mut self, pid: u32, tid: u32, feed: &mut Feed) {
+        if self.spaces.get(&pid).is_some_and(|it| it.python().is_some()) && !self.tracer.has(tid) {
+            feed.note(match self.tracer.add(pid, tid) {
+                Ok(()) => "Python threads were stopped by ptrace for each sample, and have no kernel frames \
+                           (--no-trace python avoids both)"
+                    .into(),
+                Err(denial) => format!("Python functions cannot be seen from outside, as {denial}"),
+            });
+        }
     }
 
     pub(super) fn drain(&mut self, Context { files, feed, .. }: &mut Context) -> Vec<Event> {

@@ -74,6 +74,10 @@ impl Tracer {
         Ok(())
     }
 
+    pub fn has(&self, tid: u32) -> bool {
+        self.threads.contains_key(&tid)
+    }
+
     pub fn forget(&mut self, pid: u32) {
         self.threads.retain(|_, thread| thread.pid != pid);
     }

@@ -112,15 +112,21 @@ impl Process {
         }
     }
 
-    pub fn sample_from_outside(&mut self, tid: u32, attachment: u32, sample: Sample, context: &mut Context) {
+    /// Tells whether this attachment is the one that samples the thread. Number 0, ptrace, takes over from any other.
+    pub fn sample_from_outside(&mut self, tid: u32, attachment: u32, sample: Sample, context: &mut Context) -> bool {
         let key = self.key(tid);
         let thread = self.thread(key, context);
-        if matches!(thread.sampler, Sampler::Nobody | Sampler::Outside(None)) {
+        if matches!(
+            (&thread.sampler, attachment),
+            (Sampler::Nobody | Sampler::Outside(None), _) | (Sampler::Outside(_), 0)
+        ) {
             thread.sampler = Sampler::Outside(Some(attachment));
         }
-        if thread.sampler == Sampler::Outside(Some(attachment)) && self.is_captured(context) {
+        let is_wanted = thread.sampler == Sampler::Outside(Some(attachment));
+        if is_wanted && self.is_captured(context) {
             self.sample(key, sample, context);
         }
+        is_wanted
     }
 
     fn sample(&mut self, key: u32, sample: Sample, context: &mut Context) {
