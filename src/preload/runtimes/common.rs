@@ -1,0 +1,53 @@
+//! What the tools for OpenMP and Kokkos share.
+
+use crate::preload::journal::{self, Pen};
+use crate::preload::lookup::{self, Object};
+use crate::wire::{Kind, Name, Notice, Source};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// Tells the user, once, what is not recorded.
+#[cold]
+pub fn notify(notice: Notice) {
+    journal::with(|pen| notify_with(pen, notice));
+}
+
+#[cold]
+pub fn notify_with(pen: Pen, notice: Notice) {
+    static TOLD: AtomicU32 = AtomicU32::new(0);
+    let bit = 1 << notice as u32;
+    if TOLD.load(Relaxed) & bit == 0 && pen.report(Source::OpenMp, &[notice as u64], false) {
+        TOLD.fetch_or(bit, Relaxed);
+    }
+}
+
+/// How many calls of a kind are open.
+#[inline(always)]
+pub fn depth(pen: Pen, kind: Kind) -> usize {
+    pen.journal.lanes.get(kind as usize).map_or(0, |lane| lane.depth.get() as usize)
+}
+
+/// The name of the open call that has so many others around it.
+#[inline(always)]
+pub fn name_at(pen: Pen, kind: Kind, depth: usize) -> Option<Name> {
+    Some(Name(pen.journal.lanes.get(kind as usize)?.open.get(depth)?.name.get() as u32))
+}
+
+/// Ends calls until so many are left. A runtime leaves some open, as when an exception passes.
+#[inline(always)]
+pub fn end_down_to(pen: Pen, kind: Kind, left: usize) {
+    (left..depth(pen, kind)).for_each(|_| _ = pen.end(kind));
+}
+
+/// The first answer that a loaded object gives, the executable first. `ask` runs under the loader's lock.
+pub fn find_in_objects<T>(mut ask: impl FnMut(&Object) -> Option<T>) -> Option<T> {
+    let mut found = None;
+    lookup::each_object_while(|object, _| {
+        found = ask(object);
+        found.is_none()
+    });
+    found
+}
+
+pub fn object_at(address: usize) -> Option<Object> {
+    find_in_objects(|object| object.segment_at((address as u64).wrapping_sub(object.bias)).map(|_| *object))
+}

@@ -1,0 +1,222 @@
+//! Stands between a program and libgomp, through small numbered stubs that each lead to one real function.
+//!
+//! All of libgomp's functions take integers and pointers alone, at most twelve, so one signature passes on any call.
+//! A stub adds its own address and the caller's, in the first two floating-point registers.
+
+use super::sites::spread;
+use super::team::Team;
+use super::thread::{self, Thread, key};
+use crate::preload::journal;
+use crate::wire::{Construct, Tally};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU8, AtomicUsize};
+
+const STUBS: usize = 2048;
+const STUB_BYTES: usize = 12;
+
+/// What a stub leads to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Role {
+    Parallel,
+    /// Its data starts with a pointer that libgomp reads.
+    ParallelWithReductions,
+    LoopStart,
+    SectionsStart,
+    WorkEnd,
+    Barrier,
+    Task,
+    Taskloop,
+    Taskwait,
+    Taskgroup,
+    Target,
+    TargetData,
+    Lock,
+    Critical,
+    Ordered,
+    /// The program's own function, which libgomp calls.
+    TaskBody,
+}
+
+impl Role {
+    /// Of a function of libgomp's. Those of before GCC 4.9 that start a region have none.
+    pub fn of(name: &[u8]) -> Option<Self> {
+        Some(match name.strip_prefix(b"GOMP_").unwrap_or(name) {
+            b"parallel" | b"parallel_sections" => Self::Parallel,
+            b"parallel_reductions" => Self::ParallelWithReductions,
+            b"sections_start" | b"sections2_start" => Self::SectionsStart,
+            b"loop_end_nowait" | b"sections_end_nowait" => Self::WorkEnd,
+            b"barrier" | b"barrier_cancel" | b"loop_end" | b"loop_end_cancel" => Self::Barrier,
+            b"sections_end" | b"sections_end_cancel" => Self::Barrier,
+            b"task" => Self::Task,
+            b"taskloop" | b"taskloop_ull" => Self::Taskloop,
+            b"taskwait" | b"taskwait_depend" => Self::Taskwait,
+            b"taskgroup_end" => Self::Taskgroup,
+            b"target_ext" => Self::Target,
+            b"target_data_ext" | b"target_end_data" | b"target_update_ext" => Self::TargetData,
+            b"target_enter_exit_data" => Self::TargetData,
+            b"omp_set_lock" | b"omp_set_lock_" | b"omp_set_nest_lock" | b"omp_set_nest_lock_" => Self::Lock,
+            b"critical_start" | b"critical_name_start" => Self::Critical,
+            b"ordered_start" => Self::Ordered,
+            name if name.starts_with(b"parallel_loop_") && !name.ends_with(b"_start") => Self::Parallel,
+            name if name.starts_with(b"loop_") && name.ends_with(b"_start") => Self::LoopStart,
+            _ => return None,
+        })
+    }
+}
+
+struct Stub {
+    target: AtomicUsize,
+    role: AtomicU8,
+}
+
+static TABLE: [Stub; STUBS] = [const { Stub { target: AtomicUsize::new(0), role: AtomicU8::new(0) } }; STUBS];
+
+#[cfg(target_arch = "x86_64")]
+#[unsafe(naked)]
+unsafe extern "C" fn stubs() {
+    core::arch::naked_asm!(
+        ".cfi_startproc", ".rept {count}", "lea r11, [rip - 7]", ".byte 0xe9", ".long 2f - . - 4", ".endr",
+        "2: movq xmm0, r11", "movq xmm1, [rsp]", "jmp {enter}", ".cfi_endproc",
+        count = const STUBS, enter = sym enter,
+    )
+}
+
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+unsafe extern "C" fn stubs() {
+    core::arch::naked_asm!(
+        ".cfi_startproc", ".rept {count}", "adr x17, .", "b 2f", "nop", ".endr",
+        "2: fmov d0, x17", "fmov d1, x30", "b {enter}", ".cfi_endproc",
+        count = const STUBS, enter = sym enter,
+    )
+}
+
+/// The address of the stub that leads to `target`, unless all are taken.
+#[inline(always)]
+pub fn stub(target: usize, role: Role) -> Option<usize> {
+    let first = spread(target as u64, STUBS);
+    (first..first + 64).map(|index| index % STUBS).find_map(|index| {
+        let stub = TABLE.get(index)?;
+        let known = match stub.target.load(Relaxed) {
+            0 => stub.target.compare_exchange(0, target, Relaxed, Relaxed).map_or_else(|other| other, |_| target),
+            known => known,
+        };
+        (known == target).then_some(())?;
+        // Whoever gets the address from this thread sees the role too.
+        if stub.role.load(Relaxed) != role as u8 {
+            stub.role.store(role as u8, Relaxed);
+        }
+        Some(stubs as *const () as usize + index * STUB_BYTES)
+    })
+}
+
+type Word = usize;
+type Function = unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word) -> Word;
+
+/// What each thread of a region is given in place of the program's data.
+#[repr(C)]
+struct Region {
+    reductions: usize,
+    body: unsafe extern "C" fn(usize),
+    data: usize,
+    team: &'static Team,
+}
+
+unsafe extern "C" fn run_share(region: &Region) {
+    thread::with(|thread| thread.begin_share(region.team));
+    // SAFETY: the call that libgomp would have made.
+    unsafe { (region.body)(region.data) };
+    thread::with(|thread| match region.team.is_own() {
+        true => _ = thread.begin_wait(Construct::Barrier, 0, key::NONE),
+        false => thread.end_share(),
+    });
+}
+
+/// Arguments beyond the function's own are whatever the registers and the caller's frame hold.
+#[rustfmt::skip]
+#[allow(clippy::too_many_arguments, reason = "libgomp's")]
+unsafe extern "C" fn enter(
+    a: Word, b: Word, c: Word, d: Word, e: Word, f: Word, g: Word, h: Word, i: Word, j: Word, k: Word, l: Word,
+    stub: f64, caller: f64,
+) -> Word {
+    let index = (stub.to_bits() as usize).wrapping_sub(stubs as *const () as usize) / STUB_BYTES;
+    let Some(Stub { target, role }) = TABLE.get(index) else { return 0 };
+    let target = target.load(Relaxed);
+    // SAFETY: the stub was handed out for this function and role, and the arguments are the caller's.
+    unsafe {
+        let (next, role) = (core::mem::transmute::<usize, Function>(target), core::mem::transmute::<u8, Role>(role.load(Relaxed)));
+        around(role, target, caller.to_bits() as usize, [a, b], |a, b| next(a, b, c, d, e, f, g, h, i, j, k, l))
+    }
+}
+
+/// Makes the call, whose first two arguments are a function and its data if it starts a region or task.
+#[inline(always)]
+unsafe fn around(
+    role: Role,
+    target: usize,
+    caller: usize,
+    [a, b]: [Word; 2],
+    call: impl Fn(Word, Word) -> Word,
+) -> Word {
+    let site = caller.wrapping_sub(1);
+    let within = |depth: Option<usize>, a| {
+        let result = call(a, b);
+        depth.and_then(|depth| thread::with(|thread| thread.close_down_to(depth)));
+        result
+    };
+    let wait = |construct| within(thread::with(|thread| thread.begin_wait(construct, site, key::NONE)).flatten(), a);
+    let span = |construct, site, a| within(thread::with(|it| it.open(it.name(construct, site), key::NONE)), a);
+    let body = || stub(a, Role::TaskBody).or_else(|| journal::count(Tally::MissedCalls).and(None)).unwrap_or(a);
+    let lock = |construct| {
+        thread::with(Thread::ask_for_lock);
+        let result = call(a, b);
+        thread::with(|thread| thread.got_lock(construct, site));
+        result
+    };
+    match role {
+        Role::Parallel | Role::ParallelWithReductions => {
+            let Some(team) = thread::with(|thread| thread.fork(a)) else { return call(a, b) };
+            // SAFETY: by the role, `a` is such a function, and `b` starts with that pointer.
+            let region = team.map(|team| unsafe {
+                let reductions = if role == Role::Parallel { 0 } else { *(b as *const usize) };
+                Region {
+                    reductions,
+                    body: core::mem::transmute::<usize, unsafe extern "C" fn(usize)>(a),
+                    data: b,
+                    team,
+                }
+            });
+            let (a, b) =
+                region.as_ref().map_or((a, b), |it| (run_share as *const () as usize, &raw const *it as usize));
+            let result = call(a, b);
+            thread::with(Thread::join);
+            result
+        }
+        Role::LoopStart | Role::SectionsStart => {
+            let construct = if role == Role::LoopStart { Construct::Loop } else { Construct::Sections };
+            thread::with(|thread| thread.begin_work(construct, site));
+            call(a, b)
+        }
+        Role::WorkEnd => {
+            thread::with(|thread| thread.close(key::WORK));
+            call(a, b)
+        }
+        Role::Barrier => wait(Construct::Barrier),
+        Role::Taskwait => wait(Construct::Taskwait),
+        Role::Taskgroup => wait(Construct::Taskgroup),
+        Role::Task => call(body(), b),
+        Role::Taskloop => span(Construct::Taskloop, a, body()),
+        Role::Target => span(Construct::Target, b, a),
+        Role::TargetData => span(Construct::TargetData, site, a),
+        Role::Lock => lock(Construct::Lock),
+        Role::Critical => lock(Construct::Critical),
+        Role::Ordered => lock(Construct::Ordered),
+        Role::TaskBody => {
+            let depth = thread::with(|thread| thread.begin_task(Construct::Task, target, key::TASK)).flatten();
+            let result = call(a, b);
+            depth.and_then(|depth| thread::with(|thread| thread.end_task(depth)));
+            result
+        }
+    }
+}
