@@ -3,18 +3,19 @@
 use super::labels::{Label, Labels};
 use super::recorder::Feed;
 use crate::symbols::Location;
-use crate::wire::{Construct, Frame, Kind, Notice};
+use crate::wire::{Frame, Kind, Notice, Site};
 
-/// The label of a construct at a packed frame. Its text is found by the recorder, which has the symbols.
-pub fn label(kind: Kind, construct: Construct, frame: u64, labels: &mut Labels, feed: &mut Feed) -> Label {
-    labels.intern_with(kind, &format!("\0{construct:?} {frame:x}"), feed, move |namer, _| {
-        let place = match Frame::unpack(frame) {
-            Frame::InModule { module, address } => {
-                namer.locate(module, address).map(|(path, chain)| place(&chain, &format!("{path}+{address:#x}")))
-            }
-            _ => None,
+/// The text of a construct's label is found by the recorder, which has the symbols.
+pub fn label(kind: Kind, site: Site, labels: &mut Labels, feed: &mut Feed) -> Label {
+    labels.intern_with(kind, &format!("\0{site:?}"), feed, move |namer, _| {
+        let mut locate = || {
+            let Frame::InModule { module, address } = Frame::unpack(site.frame) else { return None };
+            let (path, mut chain) = namer.locate(module, address)?;
+            // A body may well start with code that is inlined from elsewhere.
+            chain.truncate(if site.is_body { 1 } else { usize::MAX });
+            Some(place(&chain, &format!("{path}+{address:#x}")))
         };
-        format!("{} {}", construct.word(), place.as_deref().unwrap_or("at an unknown place"))
+        format!("{} {}", site.construct.word(), locate().as_deref().unwrap_or("at an unknown place"))
     })
 }
 
@@ -60,7 +61,8 @@ pub fn note(program: &str, words: &[u64]) -> Option<String> {
              them all"
         ),
         Notice::OtherKokkosTool => format!(
-            "{program} has a Kokkos tool of its own, and Kokkos takes only one; run without it to record kernels"
+            "{program} has a Kokkos tool of its own (KOKKOS_TOOLS_LIBS, an option or a callback), and Kokkos takes \
+             only one; run without it to record kernels"
         ),
         Notice::OldKokkos => format!(
             "Kokkos kernels of {program} are not recorded, as its Kokkos might print, fence or stop if given a tool; \

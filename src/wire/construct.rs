@@ -4,6 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Construct {
     Parallel,
+    Teams,
     Loop,
     Sections,
     Single,
@@ -30,8 +31,9 @@ pub enum Construct {
 }
 
 impl Construct {
-    const ALL: [(Self, &str); 20] = [
+    const ALL: [(Self, &str); 21] = [
         (Self::Parallel, "parallel"),
+        (Self::Teams, "teams"),
         (Self::Loop, "loop"),
         (Self::Sections, "sections"),
         (Self::Single, "single"),
@@ -61,16 +63,29 @@ impl Construct {
     pub const fn waits(self) -> bool {
         Self::Barrier as u8 <= self as u8 && self as u8 <= Self::Ordered as u8
     }
+}
 
-    /// The text of its name at a packed [`super::Frame`]. No C string starts so.
-    pub const fn at(self, frame: u64) -> [u8; 10] {
-        let [a, b, c, d, e, f, g, h] = frame.to_le_bytes();
-        [0, self as u8, a, b, c, d, e, f, g, h]
+/// A construct at a place in the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub construct: Construct,
+    /// A packed [`super::Frame`].
+    pub frame: u64,
+    /// The place is the start of the function that holds its body, and not a call.
+    pub is_body: bool,
+}
+
+impl Site {
+    /// The text of its name. No C string starts so.
+    pub const fn text(self) -> [u8; 11] {
+        let [a, b, c, d, e, f, g, h] = self.frame.to_le_bytes();
+        [0, self.construct as u8, self.is_body as u8, a, b, c, d, e, f, g, h]
     }
 
-    pub fn parse(text: &[u8]) -> Option<(Self, u64)> {
-        let [0, number, frame @ ..] = *<&[u8; 10]>::try_from(text).ok()? else { return None };
-        Some((Self::ALL.get(usize::from(number))?.0, u64::from_le_bytes(frame)))
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let [0, number, is_body, frame @ ..] = *<&[u8; 11]>::try_from(text).ok()? else { return None };
+        let construct = Construct::ALL.get(usize::from(number))?.0;
+        Some(Self { construct, frame: u64::from_le_bytes(frame), is_body: is_body != 0 })
     }
 }
 
@@ -103,10 +118,11 @@ mod tests {
     #[test]
     fn each_construct_parses_from_its_text_and_nothing_else_does() {
         for (construct, word) in Construct::ALL {
-            assert_eq!((Construct::parse(&construct.at(!7)), construct.word()), (Some((construct, !7)), word));
+            let site = Site { construct, frame: !7, is_body: construct.waits() };
+            assert_eq!((Site::parse(&site.text()), construct.word()), (Some(site), word));
         }
-        for text in [&b"ten bytes."[..], b"\0\x14........", b"\0\0short", b""] {
-            assert_eq!(Construct::parse(text), None);
+        for text in [&b"as long, 11"[..], b"\0\x15.........", b"\0\0short", b""] {
+            assert_eq!(Site::parse(text), None);
         }
     }
 }

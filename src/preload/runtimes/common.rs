@@ -3,6 +3,7 @@
 use crate::preload::journal::{self, Pen};
 use crate::preload::lookup::{self, Object};
 use crate::wire::{Kind, Name, Notice, Source};
+use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// Tells the user, once, what is not recorded.
@@ -50,4 +51,34 @@ pub fn find_in_objects<T>(mut ask: impl FnMut(&Object) -> Option<T>) -> Option<T
 
 pub fn object_at(address: usize) -> Option<Object> {
     find_in_objects(|object| object.segment_at((address as u64).wrapping_sub(object.bias)).map(|_| *object))
+}
+
+/// The address of a function that an object exports. Vendors' runtimes may have only the older kind of hash table.
+pub fn export(object: &Object, name: &str) -> Option<usize> {
+    const HASH: u64 = 4;
+    const GNU_HASH: u64 = 0x6fff_fef5;
+    if object.dynamic(GNU_HASH).is_some() {
+        return object.function(name);
+    }
+    let (table, (strings, symbols)) = (object.table(HASH)? as *const u32, symbol_tables(object)?);
+    let hash = name.bytes().fold(0_u32, |hash, byte| {
+        let hash = (hash << 4).wrapping_add(byte.into());
+        (hash ^ hash >> 24 & 0xf0) & 0x0fff_ffff
+    });
+    // SAFETY: these are the tables that the loader itself searches in the same way.
+    unsafe {
+        let (count, buckets) = (*table as usize, table.add(2));
+        let first = *buckets.add((hash as usize).checked_rem(count)?) as usize;
+        let chain = core::iter::successors(Some(first), |index| Some(*buckets.add(count + index) as usize));
+        let is_it = |it: &&libc::Elf64_Sym| {
+            it.st_shndx != 0 && CStr::from_ptr(strings.add(it.st_name as usize)).to_bytes() == name.as_bytes()
+        };
+        let symbol = chain.take_while(|index| *index != 0).map(|index| &*symbols.add(index)).find(is_it)?;
+        Some(object.bias.wrapping_add(symbol.st_value) as usize)
+    }
+}
+
+/// An object's dynamic strings and symbols.
+pub fn symbol_tables(object: &Object) -> Option<(*const c_char, *const libc::Elf64_Sym)> {
+    Some((object.table(5)? as _, object.table(6)? as _))
 }

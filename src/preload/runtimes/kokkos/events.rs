@@ -1,7 +1,7 @@
 //! The callbacks of Kokkos's tool interface. Signatures are those of `Kokkos_Profiling_C_Interface.h`.
 
 use crate::preload::memory::Text;
-use crate::preload::runtimes::common::{depth, end_down_to, find_in_objects, name_at};
+use crate::preload::runtimes::common::{depth, end_down_to, export, find_in_objects, name_at};
 use crate::preload::{journal, names, ranges};
 use crate::wire::{Kind, Name, Tally, Value};
 use core::ffi::{CStr, c_char};
@@ -62,7 +62,7 @@ macro_rules! callbacks {
 fn target(known: &AtomicUsize, symbol: &str, ours: usize) -> usize {
     #[cold]
     fn find(symbol: &str) -> Option<usize> {
-        (!super::is_our_turn()).then(|| find_in_objects(|it| it.function(symbol).filter(|_| !it.is_ours())))?
+        (!super::is_our_turn()).then(|| find_in_objects(|it| export(it, symbol).filter(|_| !it.is_ours())))?
     }
     if known.load(Relaxed) == 0 {
         known.store(find(symbol).unwrap_or(ours), Relaxed);

@@ -2,7 +2,7 @@
 
 mod events;
 
-use super::common::{notify, object_at};
+use super::common::{export, notify, object_at};
 use crate::preload::lookup::{self, Object};
 use crate::preload::{environment, process};
 use crate::sys::elf::contains;
@@ -26,7 +26,8 @@ unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
     }
 }
 
-/// The tool that the user has named, which may be this library.
+/// The tool that the user has named, which may be this library. Kokkos stops if the two variables differ, even
+/// where one is empty.
 fn chosen() -> Option<&'static [u8]> {
     environment::variable(VARIABLE).or_else(|| environment::variable(OLD_VARIABLE))
 }
@@ -77,14 +78,14 @@ fn offer(name: &CStr) -> Option<&'static CStr> {
 fn has_callbacks(object: &Object) -> bool {
     // SAFETY: the name gives the type.
     let call = |address| unsafe { core::mem::transmute::<usize, extern "C" fn() -> bool>(address)() };
-    object.function("_ZN6Kokkos5Tools20profileLibraryLoadedEv").is_some_and(call)
+    export(object, "_ZN6Kokkos5Tools20profileLibraryLoadedEv").is_some_and(call)
 }
 
 /// For a Kokkos that exports its functions. A tool that it loads afterwards replaces all of ours.
 fn install(object: &Object) -> Option<()> {
     // This came with 3.4, before which every callback brings a global fence.
-    object.function("_ZN6Kokkos5Tools12Experimental29set_declare_metadata_callbackEPFvPKcS3_E")?;
-    let set = object.function("_ZN6Kokkos5Tools12Experimental13set_callbacksE25Kokkos_Profiling_EventSet")?;
+    export(object, "_ZN6Kokkos5Tools12Experimental29set_declare_metadata_callbackEPFvPKcS3_E")?;
+    let set = export(object, "_ZN6Kokkos5Tools12Experimental13set_callbacksE25Kokkos_Profiling_EventSet")?;
     // SAFETY: the name gives the type.
     unsafe { core::mem::transmute::<usize, extern "C" fn(events::Set)>(set)(events::set()) };
     Some(())

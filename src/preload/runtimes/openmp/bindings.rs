@@ -6,20 +6,20 @@
 use super::gomp::{self, Role};
 use crate::preload::hooks::seccomp;
 use crate::preload::lookup::{self, Object};
-use crate::preload::runtimes::common::{notify, object_at};
+use crate::preload::runtimes::common::{export, notify, object_at, symbol_tables};
 use crate::syscall;
 use crate::wire::Notice;
-use core::ffi::{CStr, c_char};
+use core::ffi::CStr;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Release};
-use libc::{Elf64_Rela, Elf64_Sym};
+use libc::Elf64_Rela;
 
 /// The relocations that hold a function's address: GLOB_DAT and JUMP_SLOT.
 const ADDRESSES: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
 
 /// Under whatever name. LLVM's runtime has libgomp's functions too, but not those for its plug-ins.
 pub fn is_libgomp(object: &Object) -> bool {
-    object.function("GOMP_PLUGIN_malloc").is_some()
+    export(object, "GOMP_PLUGIN_malloc").is_some()
 }
 
 /// `objects` are places in the loader's list, of which the first `at_start` came with the program.
@@ -38,9 +38,10 @@ pub fn divert(objects: Range<usize>, at_start: usize) {
 
 /// The OpenMP functions that an object calls, each with the word that holds its address.
 fn imports(object: &Object) -> Option<impl Iterator<Item = (&'static str, *mut usize)>> {
+    // The tags of the start and size of the PLT's relocations, and of the others, of which the relative come first.
     const TABLES: [(u64, u64); 2] = [(23, 2), (7, 8)];
     const RELATIVE_COUNT: u64 = 0x6fff_fff9;
-    let (strings, symbols) = (object.table(5)? as *const c_char, object.table(6)? as *const Elf64_Sym);
+    let (strings, symbols) = symbol_tables(object)?;
     let object = *object;
     let relocations = TABLES.into_iter().filter_map(move |(start, size)| {
         let count = object.dynamic(size)? as usize / size_of::<Elf64_Rela>();
@@ -71,7 +72,7 @@ fn target(object: &Object, name: &str, place: *mut usize, at_start: usize) -> Op
     let (mut index, mut first, mut is_certain) = (0, 0, true);
     lookup::each_object_while(|other, _| {
         index += 1;
-        let Some(address) = other.function(name) else { return true };
+        let Some(address) = export(other, name) else { return true };
         (is_certain, first) = (first == 0, address);
         is_certain && index > at_start
     });
@@ -89,7 +90,7 @@ fn divert_in(object: &Object, at_start: usize) -> bool {
         if let Some(owner) = Role::of(name.as_bytes()).and_then(|_| object_at(target)) {
             uses_libgomp |= is_libgomp(&owner);
             // Another tool stands in front of the function.
-            is_clear &= is_libgomp(&owner) || owner.is_ours() || owner.function("__kmpc_fork_call").is_some();
+            is_clear &= is_libgomp(&owner) || owner.is_ours() || export(&owner, "__kmpc_fork_call").is_some();
         }
     }
     if !(uses_libgomp && is_clear) {
@@ -98,9 +99,9 @@ fn divert_in(object: &Object, at_start: usize) -> bool {
     let diverted = while_writable(object, || {
         // All are bound now, so that a runtime that is loaded later cannot take over just some of them.
         for (name, place, target) in all() {
-            let Some(target) = target.filter(|target| *target != 0) else { continue };
-            let role = Role::of(name.as_bytes()).filter(|_| object_at(target).is_some_and(|it| is_libgomp(&it)));
-            let address = role.and_then(|role| gomp::stub(target, role)).unwrap_or(target);
+            let is_libgomps = |target: &usize| object_at(*target).is_some_and(|owner| is_libgomp(&owner));
+            let Some(target) = target.filter(is_libgomps) else { continue };
+            let address = Role::of(name.as_bytes()).and_then(|role| gomp::stub(target, role)).unwrap_or(target);
             // SAFETY: the word is writable, and leads to the same function as before.
             unsafe { AtomicUsize::from_ptr(place) }.store(address, Release);
         }

@@ -3,7 +3,7 @@
 //! All of libgomp's functions take integers and pointers alone, at most twelve, so one signature passes on any call.
 //! A stub adds its own address and the caller's, in the first two floating-point registers.
 
-use super::sites::spread;
+use super::sites::{BODY, spread};
 use super::team::Team;
 use super::thread::{self, Thread, key};
 use crate::preload::journal;
@@ -176,7 +176,9 @@ unsafe fn around(
     };
     match role {
         Role::Parallel | Role::ParallelWithReductions => {
-            let Some(team) = thread::with(|thread| thread.fork(a)) else { return call(a, b) };
+            let Some(team) = thread::with(|thread| thread.fork(Construct::Parallel, a | BODY)) else {
+                return call(a, b);
+            };
             // SAFETY: by the role, `a` is such a function, and `b` starts with that pointer.
             let region = team.map(|team| unsafe {
                 let reductions = if role == Role::Parallel { 0 } else { *(b as *const usize) };
@@ -206,14 +208,14 @@ unsafe fn around(
         Role::Taskwait => wait(Construct::Taskwait),
         Role::Taskgroup => wait(Construct::Taskgroup),
         Role::Task => call(body(), b),
-        Role::Taskloop => span(Construct::Taskloop, a, body()),
-        Role::Target => span(Construct::Target, b, a),
+        Role::Taskloop => span(Construct::Taskloop, a | BODY, body()),
+        Role::Target => span(Construct::Target, b | BODY, a),
         Role::TargetData => span(Construct::TargetData, site, a),
         Role::Lock => lock(Construct::Lock),
         Role::Critical => lock(Construct::Critical),
         Role::Ordered => lock(Construct::Ordered),
         Role::TaskBody => {
-            let depth = thread::with(|thread| thread.begin_task(Construct::Task, target, key::TASK)).flatten();
+            let depth = thread::with(|thread| thread.begin_task(Construct::Task, target | BODY, key::TASK)).flatten();
             let result = call(a, b);
             depth.and_then(|depth| thread::with(|thread| thread.end_task(depth)));
             result

@@ -1,14 +1,15 @@
 //! The tool that an OpenMP runtime starts through OMPT. Numbers and signatures are those of `omp-tools.h`.
 
+use super::sites;
 use super::team::Team;
 use super::thread::{self, LEVELS, Thread, key};
 use crate::preload::lookup::Object;
-use crate::preload::runtimes::common::{find_in_objects, notify};
+use crate::preload::runtimes::common::{export, find_in_objects, notify, object_at};
 use crate::preload::{environment, process};
 use crate::wire::{Construct, Notice, Source};
 use core::cell::Cell;
 use core::ffi::{c_char, c_int, c_uint};
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// An `ompt_data_t`: a word that the runtime keeps for us with a region or task.
 type Data<'a> = Option<&'a Cell<u64>>;
@@ -27,7 +28,7 @@ struct Tool {
 
 /// A runtime's own definition only looks for the next one.
 fn tool_in(object: &Object) -> Option<usize> {
-    object.function("ompt_start_tool").filter(|_| !object.is_ours() && object.function("__kmpc_fork_call").is_none())
+    export(object, "ompt_start_tool").filter(|_| !object.is_ours() && export(object, "__kmpc_fork_call").is_none())
 }
 
 /// A tool in the program itself comes before ours, which is then never asked.
@@ -53,9 +54,9 @@ unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) ->
     if !environment::wants(Source::OpenMp) || process::current().is_none() {
         return theirs;
     }
-    if theirs.is_some() || environment::variable("OMP_TOOL_LIBRARIES").is_some() {
+    if theirs.is_some() || environment::variable("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty()) {
         notify(Notice::OtherOpenMpTool);
-    } else if find_in_objects(|object| object.function("__tsan_init")).is_some() {
+    } else if find_in_objects(|object| export(object, "__tsan_init")).is_some() {
         notify(Notice::Archer);
     } else {
         return Some(&OURS);
@@ -64,6 +65,14 @@ unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) ->
 }
 
 unsafe extern "C" fn initialize(look_up: LookUp) -> c_int {
+    if let Some(runtime) = object_at(look_up as usize)
+        // One that is linked into the program has no code of its own.
+        && !runtime.name().is_empty()
+        && let Some(code) = runtime.segment_at((look_up as usize as u64).wrapping_sub(runtime.bias))
+    {
+        sites::RUNTIME[0].store(runtime.bias.wrapping_add(code.p_vaddr) as usize, Relaxed);
+        sites::RUNTIME[1].store(code.p_filesz as usize, Relaxed);
+    }
     let callbacks = [
         (3, parallel_begin as *const ()),
         (4, parallel_end as _),
@@ -93,8 +102,9 @@ fn key_of(task: Data) -> usize {
     task.map_or(0, |task| task.as_ptr().addr())
 }
 
-extern "C" fn parallel_begin(_: Data, _: usize, region: Data, _: c_uint, _: c_int, caller: usize) {
-    let team = thread::with(|thread| thread.fork(call_at(caller))).flatten();
+extern "C" fn parallel_begin(_: Data, _: usize, region: Data, _: c_uint, flags: c_int, caller: usize) {
+    let construct = if flags & 0x4000_0000 == 0 { Construct::Parallel } else { Construct::Teams };
+    let team = thread::with(|thread| thread.fork(construct, call_at(caller))).flatten();
     region.inspect(|region| region.set(team.map_or(0, |team| (&raw const *team).expose_provenance() as u64)));
 }
 

@@ -4,7 +4,7 @@
 //! one wait, and the balance is worked out by the thread that forked, from what each has been busy for.
 
 use super::thread::{LEVELS, Thread, key};
-use crate::preload::{arch, names};
+use crate::preload::{arch, journal, names};
 use crate::wire::{Construct, Kind, Name};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
@@ -71,8 +71,8 @@ impl Thread {
     }
 
     /// Begins a region on the thread that meets it. `None` if that is too deep to be timed.
-    pub fn fork(self, address: usize) -> Option<&'static Team> {
-        let name = self.name(Construct::Parallel, address);
+    pub fn fork(self, construct: Construct, address: usize) -> Option<&'static Team> {
+        let (name, address) = (self.name(construct, address), self.place(address));
         let team = self.state.teams.get(self.open(name, key::NONE))?;
         // Workers keep the line in their caches while it does not change.
         if (team.address.load(Relaxed), team.name.load(Relaxed), team.is_own()) != (address, name.0, true) {
@@ -89,7 +89,7 @@ impl Thread {
     /// Begins this thread's share. For the one that forked, starting the others was no work.
     pub fn begin_share(self, team: &'static Team) {
         if team.is_own() {
-            self.pen.journal.latest.raise(crate::preload::journal::now());
+            self.pen.journal.latest.raise(journal::now());
         } else {
             self.close_down_to(0);
             self.open(Name(team.name.load(Relaxed)), key::NONE);
@@ -159,12 +159,13 @@ impl Thread {
             let [count, busy, longest] = [&load.threads, &load.sum, &load.most].map(|word| word.swap(0, Relaxed));
             (threads, sum, most) = (threads.saturating_add(count), sum.saturating_add(busy), most.max(longest));
         }
-        (wall > 0).then_some(())?;
+        let address = team.address.load(Relaxed);
+        (wall > 0 && self.name(Construct::Parallel, address).0 == team.name.load(Relaxed)).then_some(())?;
         let (whole, lead) = (wall.saturating_mul(threads), most.min(wall).saturating_sub(sum.checked_div(threads)?));
         for (construct, count, total, own) in
             [(Construct::Runs, 1, wall, lead), (Construct::Threads, threads, whole, sum.min(whole))]
         {
-            let totals = self.pen.totals(self.name(construct, team.address.load(Relaxed)))?;
+            let totals = self.pen.totals(self.name(construct, address))?;
             totals.count.add(count);
             totals.total.add(total);
             totals.own.add(own);

@@ -112,7 +112,6 @@ impl Thread {
         common::depth(self.pen, Kind::OpenMp)
     }
 
-    /// Where the runtime gives no address, or a tail call has left one of ours, the parallel region's stands in.
     #[inline(always)]
     pub fn name(self, construct: Construct, address: usize) -> Name {
         self.name_as(Kind::OpenMp, construct, address)
@@ -120,8 +119,13 @@ impl Thread {
 
     #[inline(always)]
     fn name_as(self, kind: Kind, construct: Construct, address: usize) -> Name {
-        let is_lost = address == 0 || sites::is_ours(address);
-        self.state.sites.name(kind, construct, if is_lost { self.state.member.get().address() } else { address })
+        self.state.sites.name(kind, construct, self.place(address))
+    }
+
+    /// Where a construct's own address is lost, the parallel region's stands in.
+    #[inline(always)]
+    pub fn place(self, address: usize) -> usize {
+        if sites::is_in_program(address) { address } else { self.state.member.get().address() }
     }
 
     #[inline(always)]
