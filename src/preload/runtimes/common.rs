@@ -21,12 +21,6 @@ pub fn notify_with(pen: Pen, notice: Notice) {
     }
 }
 
-/// How many calls of a kind are open.
-#[inline(always)]
-pub fn depth(pen: Pen, kind: Kind) -> usize {
-    pen.journal.lanes.get(kind as usize).map_or(0, |lane| lane.depth.get() as usize)
-}
-
 /// The name of the open call that has so many others around it.
 #[inline(always)]
 pub fn name_at(pen: Pen, kind: Kind, depth: usize) -> Option<Name> {
@@ -36,7 +30,7 @@ pub fn name_at(pen: Pen, kind: Kind, depth: usize) -> Option<Name> {
 /// Ends calls until so many are left. A runtime leaves some open, as when an exception passes.
 #[inline(always)]
 pub fn end_down_to(pen: Pen, kind: Kind, left: usize) {
-    (left..depth(pen, kind)).for_each(|_| _ = pen.end(kind));
+    (left..pen.depth(kind)).for_each(|_| _ = pen.end(kind));
 }
 
 /// The first answer that a loaded object gives, the executable first. `ask` runs under the loader's lock.

@@ -1,18 +1,15 @@
 //! The callbacks of Kokkos's tool interface. Signatures are those of `Kokkos_Profiling_C_Interface.h`.
 
 use crate::preload::memory::Text;
-use crate::preload::runtimes::common::{depth, end_down_to, export, find_in_objects, name_at};
+use crate::preload::runtimes::common::{end_down_to, export, find_in_objects, name_at};
 use crate::preload::{journal, names, ranges};
 use crate::wire::{Kind, Name, Tally, Value};
-use core::ffi::{CStr, c_char};
+use core::ffi::c_char;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 /// Kokkos has been told to load this library.
 pub static IS_OFFERED: AtomicBool = AtomicBool::new(false);
-
-/// On a name: it is a region's. A kernel or copy that throws is never ended, and must not take a region's end.
-const REGION: u32 = 1 << 30;
 
 #[repr(transparent)]
 #[derive(Clone, Copy)]
@@ -21,7 +18,7 @@ struct Label(*const c_char);
 impl Label {
     fn text(&self) -> &[u8] {
         // SAFETY: Kokkos passes C strings that outlast the callback.
-        if self.0.is_null() { &[] } else { unsafe { CStr::from_ptr(self.0) }.to_bytes() }
+        unsafe { crate::preload::runtimes::bytes(self.0) }
     }
 }
 
@@ -99,7 +96,7 @@ extern "C" fn settings(_: u32, requires_global_fencing: &mut bool) {
 #[inline(never)]
 fn begin(name: Name, details: &[(&[u8], Value)]) -> u64 {
     let begin = |pen: journal::Pen| {
-        let before = depth(pen, Kind::Kokkos);
+        let before = pen.depth(Kind::Kokkos);
         pen.begin(name);
         details.iter().for_each(|(key, value)| _ = pen.detail(Kind::Kokkos, key, *value));
         before as u64
@@ -132,13 +129,14 @@ extern "C" fn begin_fence(label: Label, _: u32, handle: &mut u64) {
 }
 
 extern "C" fn push_region(label: Label) {
-    begin(names::intern(Kind::Kokkos, label.text()).with(REGION), &[]);
+    begin(names::intern(Kind::Kokkos, label.text()).with(Name::KOKKOS_REGION), &[]);
 }
 
+/// A kernel or copy that throws is never ended, and must not take the end of its region.
 extern "C" fn pop_region() {
-    let pop = |pen| {
-        let is_region = |at: &usize| name_at(pen, Kind::Kokkos, *at).is_none_or(|name| name.has(REGION));
-        (0..depth(pen, Kind::Kokkos)).rfind(is_region).map(|at| end_down_to(pen, Kind::Kokkos, at))
+    let pop = |pen: journal::Pen| {
+        let is_region = |at: &usize| name_at(pen, Kind::Kokkos, *at).is_none_or(|name| name.has(Name::KOKKOS_REGION));
+        (0..pen.depth(Kind::Kokkos)).rfind(is_region).map(|at| end_down_to(pen, Kind::Kokkos, at))
     };
     if journal::with(pop) == Some(None) {
         journal::count(Tally::Unmatched);
@@ -155,8 +153,8 @@ extern "C" fn begin_copy(to: Space, target: Label, _: usize, from: Space, source
 
 extern "C" fn end_copy() {
     journal::with(|pen| {
-        let innermost = name_at(pen, Kind::Kokkos, depth(pen, Kind::Kokkos).wrapping_sub(1));
-        innermost.is_none_or(|name| !name.has(REGION)).then(|| pen.end(Kind::Kokkos))
+        let innermost = name_at(pen, Kind::Kokkos, pen.depth(Kind::Kokkos).wrapping_sub(1));
+        innermost.is_none_or(|name| !name.has(Name::KOKKOS_REGION)).then(|| pen.end(Kind::Kokkos))
     });
 }
 

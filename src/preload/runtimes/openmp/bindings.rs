@@ -90,7 +90,7 @@ fn divert_in(object: &Object, at_start: usize) -> bool {
         if let Some(owner) = Role::of(name.as_bytes()).and_then(|_| object_at(target)) {
             uses_libgomp |= is_libgomp(&owner);
             // Another tool stands in front of the function.
-            is_clear &= is_libgomp(&owner) || owner.is_ours() || export(&owner, "__kmpc_fork_call").is_some();
+            is_clear &= is_libgomp(&owner) || owner.is_ours() || super::ompt::is_libomp(&owner);
         }
     }
     if !(uses_libgomp && is_clear) {

@@ -169,7 +169,9 @@ unsafe fn around(
     let span = |construct, site, a| within(thread::with(|it| it.open(it.name(construct, site), key::NONE)), a);
     let body = || stub(a, Role::TaskBody).or_else(|| journal::count(Tally::MissedCalls).and(None)).unwrap_or(a);
     let lock = |construct| {
-        thread::with(Thread::ask_for_lock);
+        if thread::with(Thread::ask_for_lock) != Some(true) {
+            return call(a, b);
+        }
         let result = call(a, b);
         thread::with(|thread| thread.got_lock(construct, site));
         result
@@ -215,7 +217,7 @@ unsafe fn around(
         Role::Critical => lock(Construct::Critical),
         Role::Ordered => lock(Construct::Ordered),
         Role::TaskBody => {
-            let depth = thread::with(|thread| thread.begin_task(Construct::Task, target | BODY, key::TASK)).flatten();
+            let depth = thread::with(|thread| thread.begin_task(Construct::Task, target | BODY, key::NONE)).flatten();
             let result = call(a, b);
             depth.and_then(|depth| thread::with(|thread| thread.end_task(depth)));
             result

@@ -20,20 +20,22 @@ pub fn loaded() {
     if !environment::wants(Source::OpenMp) || process::current().is_none() {
         return;
     }
-    let (mut new, mut count, mut has_libgomp) = (0, 0_usize, false);
+    let (mut new, mut count, mut has_libgomp, mut has_libomp) = (0, 0_usize, false, false);
     lookup::each_object_while(|object, changes| {
         if count == 0 {
             new = changes.wrapping_sub(CHANGES.swap(changes, Relaxed)) as usize;
         }
         count += 1;
         has_libgomp |= new > 0 && bindings::is_libgomp(object);
+        has_libomp |= new > 0 && ompt::is_libomp(object);
         new > 0
     });
-    if new > 0 && AT_START.compare_exchange(0, count, Relaxed, Relaxed).is_ok() {
-        ompt::check_executable();
+    let at_start = AT_START.compare_exchange(0, count, Relaxed, Relaxed).map_or_else(|earlier| earlier, |_| count);
+    if has_libomp {
+        ompt::check_for_earlier_tool();
     }
     if has_libgomp {
         // The loader adds to the end of its list.
-        bindings::divert(count.saturating_sub(new)..count, AT_START.load(Relaxed));
+        bindings::divert(count.saturating_sub(new)..count, at_start);
     }
 }

@@ -26,14 +26,18 @@ struct Tool {
     data: AtomicU64,
 }
 
-/// A runtime's own definition only looks for the next one.
-fn tool_in(object: &Object) -> Option<usize> {
-    export(object, "ompt_start_tool").filter(|_| !object.is_ours() && export(object, "__kmpc_fork_call").is_none())
+pub fn is_libomp(object: &Object) -> bool {
+    export(object, "__kmpc_fork_call").is_some()
 }
 
-/// A tool in the program itself comes before ours, which is then never asked.
-pub fn check_executable() {
-    if find_in_objects(|executable| Some(tool_in(executable))).flatten().is_some() {
+/// A runtime's own definition only looks for the next one.
+fn tool_in(object: &Object) -> Option<usize> {
+    export(object, "ompt_start_tool").filter(|_| !is_libomp(object))
+}
+
+/// A tool in the program, or one that the user has preloaded, comes before ours, which is then never asked.
+pub fn check_for_earlier_tool() {
+    if find_in_objects(|object| tool_in(object).map(|_| object.is_ours())) == Some(false) {
         notify(Notice::OtherOpenMpTool);
     }
 }
@@ -46,8 +50,9 @@ unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) ->
     process::start();
     let mut is_past_us = false;
     let next = find_in_objects(|object| {
+        let tool = tool_in(object).filter(|_| is_past_us);
         is_past_us |= object.is_ours();
-        tool_in(object).filter(|_| is_past_us)
+        tool
     });
     // SAFETY: a function of this name has this type.
     let theirs = next.and_then(|next| unsafe { core::mem::transmute::<usize, Start>(next)(version, runtime) });

@@ -20,8 +20,6 @@ pub mod key {
     pub const WORK: usize = 8;
     pub const TASKLOOP: usize = 16;
     pub const TARGET: usize = 24;
-    /// For a task that has no data. The keys of tasks are the highest.
-    pub const TASK: usize = 32;
     /// Added to a task's key: a wait of that task's.
     pub const WAIT: usize = 1;
     /// Added to a task's key: it is untied, and may end on another thread with no word to this one.
@@ -109,7 +107,7 @@ fn take_state(pen: Pen) -> Option<&'static State> {
 impl Thread {
     #[inline(always)]
     pub fn depth(self) -> usize {
-        common::depth(self.pen, Kind::OpenMp)
+        self.pen.depth(Kind::OpenMp)
     }
 
     #[inline(always)]
@@ -211,26 +209,23 @@ impl Thread {
     pub fn begin_wait(self, construct: Construct, address: usize, task: usize) -> Option<usize> {
         if construct == Construct::Barrier {
             self.close(key::WORK);
-        } else if construct == Construct::Taskwait && self.is_in_task() && self.may_fold() {
+        } else if construct == Construct::Taskwait && self.may_fold() {
             self.fold(construct, address);
             return None;
         }
         Some(self.open(self.name(construct, address), task | key::WAIT))
     }
 
+    /// A lock that is only tried may never be reported as taken, so its wait is recorded afterwards. False if
+    /// it is not timed.
     #[inline(always)]
-    fn is_in_task(self) -> bool {
-        self.key_at(self.depth().wrapping_sub(1)).is_some_and(|key| key >= key::TASK)
-    }
-
-    /// A lock that is only tried may never be reported as taken, so its wait is recorded afterwards.
-    #[inline(always)]
-    pub fn ask_for_lock(self) {
+    pub fn ask_for_lock(self) -> bool {
         let is_fast = self.state.locks.step();
         if is_fast && self.state.asked.get() != 0 {
             notify_with(self.pen, Notice::BusyLocks);
         }
         self.state.asked.set(if is_fast { 0 } else { journal::now() });
+        !is_fast
     }
 
     #[inline(always)]
