@@ -1,9 +1,10 @@
 //! The callbacks of Kokkos's tool interface. Signatures are those of `Kokkos_Profiling_C_Interface.h`.
 
+use crate::preload::lookup::Object;
 use crate::preload::memory::Text;
 use crate::preload::runtimes::common::{end_down_to, export, find_in_objects, name_at};
 use crate::preload::{journal, names, ranges};
-use crate::wire::{Kind, Name, Tally, Value};
+use crate::wire::{Kind, Name, Tally, Value, is_library};
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
@@ -54,12 +55,15 @@ macro_rules! callbacks {
     };
 }
 
-/// Another tool's calls of its own functions come here too, as this library is loaded first, and are passed on.
+/// Another tool's calls of its own functions come here too, as this library is loaded first, and are passed on. A
+/// second copy of the library, which the user has named, passes its calls to the one that records.
 #[inline(always)]
 fn target(known: &AtomicUsize, symbol: &str, ours: usize) -> usize {
     #[cold]
     fn find(symbol: &str) -> Option<usize> {
-        (!super::is_our_turn()).then(|| find_in_objects(|it| export(it, symbol).filter(|_| !it.is_ours())))?
+        let is_our_turn = super::is_our_turn();
+        let fits = |it: &Object| (it.is_ours() || is_library(it.name().to_bytes())) == is_our_turn;
+        find_in_objects(|it| export(it, symbol).filter(|_| fits(it)).map(|at| (!it.is_ours()).then_some(at)))?
     }
     if known.load(Relaxed) == 0 {
         known.store(find(symbol).unwrap_or(ours), Relaxed);

@@ -8,6 +8,7 @@ use super::team::Team;
 use super::thread::{self, Thread, key};
 use crate::preload::journal;
 use crate::wire::{Construct, Tally};
+use core::mem::transmute;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
@@ -113,67 +114,95 @@ pub fn stub(target: usize, role: Role) -> Option<usize> {
 
 type Word = usize;
 type Function = unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word) -> Word;
+/// One that takes an argument at most.
+type Short = extern "C" fn(Word) -> Word;
 
 /// What each thread of a region is given in place of the program's data.
 #[repr(C)]
 struct Region {
     reductions: usize,
-    body: unsafe extern "C" fn(usize),
+    body: Short,
     data: usize,
     team: &'static Team,
 }
 
-unsafe extern "C" fn run_share(region: &Region) {
+extern "C" fn run_share(region: &Region) {
     thread::with(|thread| thread.begin_share(region.team));
-    // SAFETY: the call that libgomp would have made.
-    unsafe { (region.body)(region.data) };
+    (region.body)(region.data);
     thread::with(|thread| match region.team.is_own() {
         true => _ = thread.begin_wait(Construct::Barrier, 0, key::NONE),
         false => thread.end_share(),
     });
 }
 
-/// Arguments beyond the function's own are whatever the registers and the caller's frame hold.
+/// Arguments beyond the function's own are whatever the registers and the caller's frame hold. The calls that may
+/// come every few nanoseconds are passed on without copying them.
 #[rustfmt::skip]
-#[allow(clippy::too_many_arguments, reason = "libgomp's")]
 unsafe extern "C" fn enter(
     a: Word, b: Word, c: Word, d: Word, e: Word, f: Word, g: Word, h: Word, i: Word, j: Word, k: Word, l: Word,
-    stub: f64, caller: f64,
+    number: f64, caller: f64,
 ) -> Word {
-    let index = (stub.to_bits() as usize).wrapping_sub(stubs as *const () as usize) / STUB_BYTES;
+    let index = (number.to_bits() as usize).wrapping_sub(stubs as *const () as usize) / STUB_BYTES;
     let Some(Stub { target, role }) = TABLE.get(index) else { return 0 };
-    let target = target.load(Relaxed);
+    let site = (caller.to_bits() as usize).wrapping_sub(1);
     // SAFETY: the stub was handed out for this function and role, and the arguments are the caller's.
     unsafe {
-        let (next, role) = (core::mem::transmute::<usize, Function>(target), core::mem::transmute::<u8, Role>(role.load(Relaxed)));
-        around(role, target, caller.to_bits() as usize, [a, b], |a, b| next(a, b, c, d, e, f, g, h, i, j, k, l))
+        let (target, role) = (target.load(Relaxed), transmute::<u8, Role>(role.load(Relaxed)));
+        let (next, short) = (transmute::<usize, Function>(target), transmute::<usize, Short>(target));
+        match role {
+            Role::Task => next(task_stub(a), b, c, d, e, f, g, h, i, j, k, l),
+            Role::TaskBody => run_task(a, short),
+            Role::Barrier => wait(a, short, Construct::Barrier, site),
+            Role::Taskwait => wait(a, short, Construct::Taskwait, site),
+            Role::Taskgroup => wait(a, short, Construct::Taskgroup, site),
+            Role::Lock => lock(a, short, Construct::Lock, site),
+            Role::Critical => lock(a, short, Construct::Critical, site),
+            Role::Ordered => lock(a, short, Construct::Ordered, site),
+            _ => around(role, site, [a, b], &move |a, b| next(a, b, c, d, e, f, g, h, i, j, k, l)),
+        }
     }
 }
 
-/// Makes the call, whose first two arguments are a function and its data if it starts a region or task.
 #[inline(always)]
-unsafe fn around(
-    role: Role,
-    target: usize,
-    caller: usize,
-    [a, b]: [Word; 2],
-    call: impl Fn(Word, Word) -> Word,
-) -> Word {
-    let site = caller.wrapping_sub(1);
-    let within = |depth: Option<usize>, a| {
+fn task_stub(body: usize) -> usize {
+    stub(body, Role::TaskBody).or_else(|| journal::count(Tally::MissedCalls).and(None)).unwrap_or(body)
+}
+
+#[inline(never)]
+fn run_task(data: Word, body: Short) -> Word {
+    let begin = |thread: Thread| thread.begin_task(Construct::Task, body as usize | BODY, key::NONE);
+    let Some(depth) = thread::with(begin).flatten() else { return body(data) };
+    body(data);
+    thread::with(|thread| thread.end_task(depth));
+    0
+}
+
+#[inline(never)]
+fn wait(argument: Word, next: Short, construct: Construct, site: usize) -> Word {
+    let begin = |thread: Thread| thread.begin_wait(construct, site, key::NONE);
+    let Some(depth) = thread::with(begin).flatten() else { return next(argument) };
+    let result = next(argument);
+    thread::with(|thread| thread.close_down_to(depth));
+    result
+}
+
+#[inline(never)]
+fn lock(argument: Word, next: Short, construct: Construct, site: usize) -> Word {
+    if thread::with(Thread::ask_for_lock) != Some(true) {
+        return next(argument);
+    }
+    let result = next(argument);
+    thread::with(|thread| thread.got_lock(construct, site));
+    result
+}
+
+/// Makes a call whose first two arguments are a function and its data, if it starts a region or tasks.
+#[inline(never)]
+unsafe fn around(role: Role, site: usize, [a, b]: [Word; 2], call: &dyn Fn(Word, Word) -> Word) -> Word {
+    let span = |construct, site, a| {
+        let depth = thread::with(|thread| thread.open(thread.name(construct, site), key::NONE));
         let result = call(a, b);
         depth.and_then(|depth| thread::with(|thread| thread.close_down_to(depth)));
-        result
-    };
-    let wait = |construct| within(thread::with(|thread| thread.begin_wait(construct, site, key::NONE)).flatten(), a);
-    let span = |construct, site, a| within(thread::with(|it| it.open(it.name(construct, site), key::NONE)), a);
-    let body = || stub(a, Role::TaskBody).or_else(|| journal::count(Tally::MissedCalls).and(None)).unwrap_or(a);
-    let lock = |construct| {
-        if thread::with(Thread::ask_for_lock) != Some(true) {
-            return call(a, b);
-        }
-        let result = call(a, b);
-        thread::with(|thread| thread.got_lock(construct, site));
         result
     };
     match role {
@@ -184,12 +213,7 @@ unsafe fn around(
             // SAFETY: by the role, `a` is such a function, and `b` starts with that pointer.
             let region = team.map(|team| unsafe {
                 let reductions = if role == Role::Parallel { 0 } else { *(b as *const usize) };
-                Region {
-                    reductions,
-                    body: core::mem::transmute::<usize, unsafe extern "C" fn(usize)>(a),
-                    data: b,
-                    team,
-                }
+                Region { reductions, body: transmute::<usize, Short>(a), data: b, team }
             });
             let (a, b) =
                 region.as_ref().map_or((a, b), |it| (run_share as *const () as usize, &raw const *it as usize));
@@ -197,30 +221,16 @@ unsafe fn around(
             thread::with(Thread::join);
             result
         }
-        Role::LoopStart | Role::SectionsStart => {
-            let construct = if role == Role::LoopStart { Construct::Loop } else { Construct::Sections };
-            thread::with(|thread| thread.begin_work(construct, site));
-            call(a, b)
-        }
-        Role::WorkEnd => {
-            thread::with(|thread| thread.close(key::WORK));
-            call(a, b)
-        }
-        Role::Barrier => wait(Construct::Barrier),
-        Role::Taskwait => wait(Construct::Taskwait),
-        Role::Taskgroup => wait(Construct::Taskgroup),
-        Role::Task => call(body(), b),
-        Role::Taskloop => span(Construct::Taskloop, a | BODY, body()),
+        Role::Taskloop => span(Construct::Taskloop, a | BODY, task_stub(a)),
         Role::Target => span(Construct::Target, b | BODY, a),
         Role::TargetData => span(Construct::TargetData, site, a),
-        Role::Lock => lock(Construct::Lock),
-        Role::Critical => lock(Construct::Critical),
-        Role::Ordered => lock(Construct::Ordered),
-        Role::TaskBody => {
-            let depth = thread::with(|thread| thread.begin_task(Construct::Task, target | BODY, key::NONE)).flatten();
-            let result = call(a, b);
-            depth.and_then(|depth| thread::with(|thread| thread.end_task(depth)));
-            result
+        _ => {
+            thread::with(|thread| match role {
+                Role::LoopStart => thread.begin_work(Construct::Loop, site),
+                Role::SectionsStart => thread.begin_work(Construct::Sections, site),
+                _ => thread.close(key::WORK),
+            });
+            call(a, b)
         }
     }
 }
