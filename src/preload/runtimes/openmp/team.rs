@@ -3,7 +3,7 @@
 //! No runtime tells a worker when the region is over. So all its time from the end of its share to its next one is
 //! one wait, and the balance is worked out by the thread that forked, from what each has been busy for.
 
-use super::thread::{LEVELS, Thread, key};
+use super::thread::{Thread, key};
 use crate::preload::{arch, journal, names};
 use crate::wire::{Construct, Kind, Name};
 use core::cell::Cell;
@@ -73,7 +73,10 @@ impl Thread {
     /// Begins a region on the thread that meets it. `None` if that is too deep to be timed.
     pub fn fork(self, construct: Construct, address: usize) -> Option<&'static Team> {
         let (name, address) = (self.name(construct, address), self.place(address));
-        let team = self.state.teams.get(self.open(name, key::NONE))?;
+        let Some(team) = self.state.teams.get(self.open(name, key::NONE)) else {
+            self.state.too_deep.update(|count| count + 1);
+            return None;
+        };
         // Workers keep the line in their caches while it does not change.
         if (team.address.load(Relaxed), team.name.load(Relaxed), team.is_own()) != (address, name.0, true) {
             team.owner.store(arch::thread_pointer(), Relaxed);
@@ -144,8 +147,9 @@ impl Thread {
 
     /// Ends the innermost region that this thread has forked, and adds it to the region's totals.
     pub fn join(self) -> Option<()> {
-        if self.depth() > LEVELS {
-            self.close_down_to(self.depth() - 1);
+        if let Some(count) = self.state.too_deep.get().checked_sub(1) {
+            self.state.too_deep.set(count);
+            self.close_down_to(self.depth().saturating_sub(1));
             return None;
         }
         let member = self.state.member.get();

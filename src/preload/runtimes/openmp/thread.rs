@@ -65,6 +65,8 @@ pub struct State {
     pub member: Cell<Member>,
     /// The own time of the waits that have ended.
     pub waited: Cell<u64>,
+    /// How many open regions are too deep to have a team.
+    pub too_deep: Cell<u64>,
     pub tasks: Pace,
     pub locks: Pace,
     /// When it asked for a lock, or 0 if that is not timed.
@@ -101,6 +103,7 @@ fn take_state(pen: Pen) -> Option<&'static State> {
     let state = place.get()?;
     state.tid.set(pen.journal.tid.get());
     state.member.take();
+    state.too_deep.take();
     Some(state)
 }
 
