@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import events, heap, measures, profilers, python, regions, waiting
+from . import events, heap, measures, profilers, python, regions, runtimes, waiting
 
 HERE = Path(__file__).resolve().parent
 MEASURES = {
@@ -22,6 +22,7 @@ MEASURES = {
     "blocked": waiting.blocked,
     "waits": waiting.waits,
     "python": python.python,
+    "runtimes": runtimes.cost,
 }
 
 

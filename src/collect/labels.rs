@@ -1,5 +1,6 @@
 //! The names of calls over the whole run, and how many calls of each kind the timeline can take.
 
+use super::naming::Namer;
 use super::recorder::Feed;
 use crate::sys::clock::{self, SECOND};
 use crate::wire::Kind;
@@ -34,10 +35,21 @@ impl Labels {
 
     pub fn intern(&mut self, kind: Kind, text: &str, feed: &mut Feed) -> Label {
         let text = if text.is_empty() { "[no name]" } else { text };
-        let number = *self.numbers.entry((kind, text.into())).or_insert_with_key(|(_, text)| {
-            let text = text.clone();
-            self.texts.push(text.clone());
-            feed.write(move |writer| writer.add_label(kind, &text));
+        self.intern_with(kind, text, feed, |_, text| text.to_owned())
+    }
+
+    /// For a label whose text the recorder works out from a key.
+    pub fn intern_with(
+        &mut self,
+        kind: Kind,
+        key: &str,
+        feed: &mut Feed,
+        text: impl FnOnce(&mut Namer, &str) -> String + Send + 'static,
+    ) -> Label {
+        let number = *self.numbers.entry((kind, key.into())).or_insert_with_key(|(_, key)| {
+            let key = key.clone();
+            self.texts.push(key.clone());
+            feed.push(move |recorder| recorder.writer.add_label(kind, &text(&mut recorder.namer, &key)));
             self.texts.len() as u32 - 1
         });
         Label { number, kind }

@@ -28,6 +28,7 @@ mod procfs;
 mod python;
 mod recorder;
 pub mod relay;
+mod runtimes;
 mod schedule;
 mod settings;
 mod ticks;

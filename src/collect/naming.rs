@@ -68,6 +68,12 @@ impl Namer {
         self.modules.remove(&number);
     }
 
+    /// A module's path, and the functions at a file address.
+    pub fn locate(&mut self, module: u32, address: u64) -> Option<(&str, Vec<Location>)> {
+        let Module { path, symbols, .. } = self.modules.get_mut(&module)?;
+        Some((path, symbols.as_mut().map(|symbols| symbols.locate(address)).unwrap_or_default()))
+    }
+
     pub fn add_jit_map(&mut self, process: u32, map: JitMap) {
         self.jits.insert(process, Jit { map, is_fresh: false, awaited: FxHashMap::default() });
     }

@@ -56,6 +56,16 @@ pub fn find<'a>(entries: &'a [*const c_char], name: &str) -> Option<&'a [u8]> {
     entries.iter().rev().find_map(|entry| value_in(*entry, name))
 }
 
+pub fn variable(name: &str) -> Option<&'static [u8]> {
+    // SAFETY: a plain read, as any `getenv` makes.
+    find(unsafe { entries(current()) }, name)
+}
+
+/// False for a resolver of indirect functions, which may run before this library is even relocated.
+pub fn exists() -> bool {
+    !core::hint::black_box(&raw const environ).is_null() && !current().is_null()
+}
+
 /// Joins the session that the environment names, and tells whether it names any.
 pub fn adopt() -> bool {
     // SAFETY: no other thread exists yet.
@@ -99,7 +109,7 @@ fn fill(pointers: &mut [*const c_char], entries: impl Iterator<Item = *const c_c
 }
 
 /// A library that is kept in memory has no name to be known by.
-fn is_ours(entry: &[u8]) -> bool {
+pub fn is_ours(entry: &[u8]) -> bool {
     is_library(entry) || entry == LIBRARY.get().to_bytes()
 }
 

@@ -50,6 +50,7 @@ static CONSTRUCTOR: extern "C" fn() = __gmon_start__;
 extern "C" fn __gmon_start__() {
     process::start();
     modules::refresh();
+    runtimes::openmp::loaded();
 }
 
 /// ASan refuses to start unless it is the first library, which it cannot be under any preload.

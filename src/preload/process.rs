@@ -39,7 +39,7 @@ pub struct Process {
 static PROCESS: Global<*mut Process> = Global::new(core::ptr::null_mut());
 static STARTED: AtomicBool = AtomicBool::new(false);
 pub static EXECUTABLE: Global<Option<FileId>> = Global::new(None);
-static ARGUMENTS: Global<&[u8]> = Global::new(&[]);
+pub static ARGUMENTS: Global<&[u8]> = Global::new(&[]);
 
 /// The process, if it is being profiled.
 pub fn current() -> Option<&'static Process> {

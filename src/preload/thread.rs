@@ -59,6 +59,7 @@ pub struct Slot {
     pub ring: Ring<'static>,
     /// Made when a thread first needs one.
     pub journal: Cell<Option<&'static Journal>>,
+    pub openmp: Cell<Option<&'static super::runtimes::openmp::State>>,
     pub timer: Timer,
     pub sampler: Sampler,
     pub meter: Meter,
@@ -112,6 +113,7 @@ impl Slot {
             place.write(Self {
                 ring,
                 journal,
+                openmp: Cell::new(None),
                 timer,
                 sampler,
                 meter: Meter::default(),

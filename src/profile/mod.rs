@@ -4,6 +4,7 @@ mod calls;
 mod events;
 mod functions;
 mod heap;
+mod parallel;
 mod shares;
 mod waiting;
 
@@ -11,6 +12,7 @@ pub use calls::{Calls, Named};
 pub use events::{Counts, Events, Ratio};
 pub use functions::Function;
 pub use heap::{Estimate, Heap, HeapStack, HeapUse};
+pub use parallel::Parallel;
 pub use shares::agrees;
 pub use waiting::{Life, Waiting};
 
@@ -46,6 +48,7 @@ pub struct Profile {
     pub events: Events,
     pub heap: Heap,
     pub waiting: Waiting,
+    pub parallel: Vec<Parallel>,
     pub losses: BTreeMap<Cause, u64>,
     pub notes: Vec<String>,
     pub gpus: Vec<Gpu>,
@@ -147,15 +150,17 @@ impl Builder {
         let mut cut_stacks: Vec<_> = self.cut_stacks.into_iter().collect();
         cut_stacks.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         let not_sampled = cpu.saturating_sub(sampled as u64);
+        let mut calls = self.calls.finish();
         Ok(Profile {
             wall: self.end.as_ref().map_or(self.last_time.saturating_sub(start), |end| end.wall),
             run,
             end: self.end,
             captured: self.captured,
-            calls: self.calls.finish(),
             events,
             heap,
             waiting,
+            parallel: parallel::take(&mut calls),
+            calls,
             cpu,
             samples: self.samples,
             functions,

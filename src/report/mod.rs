@@ -2,6 +2,7 @@
 
 mod events;
 mod heap;
+mod parallel;
 mod summary;
 mod table;
 pub mod text;

@@ -28,6 +28,7 @@ pub fn summary(profile: &Profile, trace: &Path, layout: &Layout) -> String {
         regions(profile, layout),
         heap::summary(&profile.heap, layout),
         super::wall::summary(profile, layout),
+        super::parallel::imbalance(profile),
         gpus(profile),
         remarks,
         next,

@@ -16,6 +16,8 @@ pub enum View {
     WallByThread,
     #[value(skip)]
     WallByFunction,
+    /// The imbalance of OpenMP parallel regions
+    Parallel,
 }
 
 impl View {
@@ -31,6 +33,7 @@ impl View {
             Self::Heap => super::heap::table(&profile.heap),
             Self::WallByThread => super::wall::threads(profile),
             Self::WallByFunction => super::wall::functions(profile),
+            Self::Parallel => super::parallel::table(profile),
         }
     }
 
@@ -38,6 +41,7 @@ impl View {
     pub fn when_empty(self) -> &'static str {
         match self {
             Self::Function => "the trace has no samples: the program used too little CPU time, or none was captured",
+            Self::Parallel => "no OpenMP parallel region has ended in the trace",
             Self::Region => "the trace has no regions; mark them with rprof.h, NVTX or ROCTx, or run with --functions",
             Self::Heap => "the trace has no allocations: it was made without --trace heap, or none was sampled",
             Self::WallByThread | Self::WallByFunction => super::wall::WHEN_EMPTY,

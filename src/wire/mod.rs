@@ -8,6 +8,7 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
 
+mod construct;
 mod entry;
 mod events;
 mod frame;
@@ -24,6 +25,7 @@ mod ring;
 mod session;
 mod source;
 
+pub use construct::{Construct, Notice, Site};
 pub use entry::{Entry, Value, details};
 pub use events::{CallCounts, Events, MAX_EVENTS, MAX_PARTS, Part, Row};
 pub use frame::Frame;

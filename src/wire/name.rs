@@ -37,6 +37,8 @@ impl Name {
     pub const WAITING: u32 = 1 << 24;
     /// The capture is limited to calls of this name.
     pub const CAPTURES: u32 = 1 << 25;
+    /// The call is a region of Kokkos's, and no kernel, copy or fence.
+    pub const KOKKOS_REGION: u32 = 1 << 28;
     /// The region is one of a named NVTX domain.
     pub const IN_DOMAIN: u32 = 1 << 29;
     /// It is the rest of a call that has been counted.

@@ -19,6 +19,7 @@ mod programs;
 mod project;
 mod python;
 mod regions;
+mod runtimes;
 mod scale;
 mod shares;
 mod waiting;
@@ -43,6 +44,7 @@ fn main() {
         windows::all,
         waiting::all,
         faults::all,
+        runtimes::all,
         scale::all,
         project::all,
     ];

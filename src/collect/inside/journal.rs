@@ -4,6 +4,7 @@ use super::Event;
 use super::frames::Frames;
 use crate::collect::context::Context;
 use crate::collect::labels::Label;
+use crate::collect::runtimes;
 use crate::perfetto::proto::track_event::{Annotation, annotation};
 use crate::perfetto::proto::{calls::totals, loss::Cause};
 use crate::perfetto::{Call, annotate};
@@ -101,7 +102,16 @@ impl Reader {
             let Context { feed, labels, ticks, .. } = context;
             match entry.ok()? {
                 Entry::Name { name, text } => {
-                    names.insert(name.index(), labels.intern(name.kind()?, &String::from_utf8_lossy(text), feed));
+                    let label = match wire::Site::parse(text) {
+                        Some(site) => runtimes::label(
+                            name.kind()?,
+                            wire::Site { frame: frames.renumber(site.frame, feed), ..site },
+                            labels,
+                            feed,
+                        ),
+                        None => labels.intern(name.kind()?, &String::from_utf8_lossy(text), feed),
+                    };
+                    names.insert(name.index(), label);
                     self.known.entry(name.index()).or_default();
                 }
                 Entry::Call { name, tid, start, end, details } => {

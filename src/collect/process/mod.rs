@@ -135,6 +135,11 @@ impl Process {
                 Event::Calls { tid, calls } => self.show_calls(tid, calls, context),
                 Event::Value(time, label, value) => values.push((time, label, value)),
                 Event::Waited { tid, ticks } => self.show_waited(tid, ticks, context),
+                Event::Report(report) if report.source == crate::wire::Source::OpenMp as u32 => {
+                    super::runtimes::note(&self.image.name, &report.words)
+                        .into_iter()
+                        .for_each(|note| context.feed.note(note));
+                }
                 Event::Report(_) => {}
                 Event::Counted(counted) => self.show_counted(counted, context),
                 Event::Hidden { tid, count } => self.hide_samples(tid, count),

@@ -1,6 +1,9 @@
 //! Adapters to the interfaces that runtimes and libraries offer to tools.
 
+mod common;
+mod kokkos;
 mod nvtx;
+pub mod openmp;
 mod roctx;
 
 use core::ffi::{CStr, c_char};
