@@ -33,6 +33,8 @@ pub struct Capture {
     pub is_over: bool,
     /// When to look again for the sake of `--delay` or `--duration`.
     pub due: u64,
+    /// How long after a window has closed the last of its GPU work may come.
+    pub lag: u64,
     /// When the present window opened.
     opened: u64,
     /// The nanoseconds that the trace has been told of, if any part of the run is left out.
@@ -62,6 +64,10 @@ impl Capture {
     /// The captured time, as far as the collector's own decisions tell it.
     pub fn ticks_at(&self, now: u64) -> u64 {
         self.ticks + if self.is_open && !self.gates_decide { now.saturating_sub(self.looked) } else { 0 }
+    }
+
+    pub fn is_windowed(&self) -> bool {
+        self.stored.is_some()
     }
 
     pub fn credit(&mut self, total: u64, decided: bool) {

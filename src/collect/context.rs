@@ -16,6 +16,7 @@ pub struct Context {
     pub labels: Labels,
     pub ticks: Ticks,
     pub capture: Capture,
+    pub roster: super::roster::Roster,
     pub numbers: Numbers,
     pub totals: Totals,
     pub period: u64,

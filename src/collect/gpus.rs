@@ -31,6 +31,7 @@ struct Running {
 
 struct Gpu {
     card: Card,
+    title: String,
     totals: proto::Gpu,
     /// The last reading.
     last: Option<(u64, Metrics)>,
@@ -124,7 +125,7 @@ impl Gpus {
         for report in reports {
             match report {
                 Report::Cards(cards) => {
-                    running.places = Some(cards.into_iter().map(|card| self.place_of(card)).collect())
+                    running.places = Some(cards.into_iter().map(|card| self.place_of(card, tree)).collect())
                 }
                 Report::Failed(reason) => {
                     running.places = Some(Vec::new());
@@ -140,13 +141,14 @@ impl Gpus {
         open
     }
 
-    fn place_of(&mut self, card: Card) -> usize {
+    fn place_of(&mut self, card: Card, tree: &mut Tree) -> usize {
         let place =
             self.gpus.iter().position(|gpu| gpu.card.pci_address == card.pci_address).unwrap_or(self.gpus.len());
         if place == self.gpus.len() {
             let Card { name, pci_address, memory_total, is_apu, .. } = card.clone();
+            let member = tree.context.roster.card(&pci_address, &name);
             let totals = proto::Gpu {
-                index: place as u32,
+                index: member.number,
                 name,
                 pci_address,
                 memory_total,
@@ -157,6 +159,7 @@ impl Gpus {
             let (last, observed, busy, counter, integrated, earlier, searched) = Default::default();
             self.gpus.push(Gpu {
                 card: card.clone(),
+                title: member.title(),
                 totals,
                 last,
                 observed,
@@ -241,7 +244,7 @@ impl Gpu {
         if self.totals.peak_job_memory.is_some() {
             values.push((time, Counter::new("Memory of this job", Unit::Bytes), job_memory.unwrap_or(0) as f64));
         }
-        tree.context.feed.counters(Group::Gpu(format!("GPU {}: {}", self.totals.index, self.card.name)), values);
+        tree.context.feed.counters(Group::Gpu(self.title.clone()), values);
         (self.last, self.changed) = (Some((time, metrics)), true);
     }
 

@@ -10,6 +10,7 @@ mod counters;
 pub mod destination;
 mod files;
 mod flight;
+mod gpu_work;
 mod gpus;
 mod inside;
 mod labels;
@@ -25,6 +26,7 @@ mod process;
 mod procfs;
 mod recorder;
 pub mod relay;
+mod roster;
 mod schedule;
 mod settings;
 mod ticks;
@@ -35,9 +37,9 @@ pub use procfs::process_name;
 pub use recorder::Finished;
 pub use settings::{Settings, Windows, try_perf};
 
-use crate::perfetto::proto::End;
+use crate::perfetto::proto::{End, trace_packet::Data};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
-use crate::wire::Message;
+use crate::wire::{Message, Source};
 use anyhow::Result;
 use control::Control;
 use gpus::Gpus;
@@ -81,6 +83,8 @@ impl Waker {
     }
 }
 
+type Sequel = Box<dyn FnOnce() + Send>;
+
 pub struct Collector {
     root: u32,
     wait_all: bool,
@@ -94,7 +98,9 @@ pub struct Collector {
     listener: Option<Listener>,
     control: Control,
     /// Is called once `--duration` is used up and the trace is on disk.
-    when_over: Option<Box<dyn FnOnce() + Send>>,
+    when_over: Option<Sequel>,
+    /// When a closed window is to be put on disk, and what follows.
+    saving: Option<(u64, Vec<Sequel>)>,
     relay: Relay,
     tree: Tree,
     node: Node,
@@ -147,6 +153,7 @@ impl Collector {
             listener,
             control,
             when_over: None,
+            saving: None,
             relay,
             tree,
         })
@@ -165,6 +172,12 @@ impl Collector {
         self.tree.context.feed.start(file, self.start, run);
         let other_tools = launch::other_tools(settings.sources).filter(|_| self.listener.is_some());
         settings.rate_note.iter().cloned().chain(other_tools).for_each(|note| self.tree.context.feed.note(note));
+        if self.listener.is_none() && !crate::devices::Backend::present().is_empty() {
+            let reason = "that needs rprof's library in the program; use rprof run, without --outside";
+            self.tree.context.feed.record(Data::GpuUntraced(reason.into()));
+        } else if !settings.sources.has(Source::Gpu) {
+            self.tree.context.feed.record(Data::GpuUntraced("--no-trace gpu was given".into()));
+        }
         if settings.gpus {
             self.gpus.start(&self.waker, &mut self.tree);
         }
@@ -180,6 +193,7 @@ impl Collector {
             .min(self.tree.outside.next_interruption())
             .min(self.deadline)
             .min(self.tree.context.capture.due);
+        let due = self.saving.as_ref().map_or(due, |(saving, _)| due.min(*saving));
         let wait = due.saturating_sub(clock::now()).div_ceil(MILLISECOND) as u16;
         let _ = self.waker.0.wait(&mut [EpollEvent::empty(); 8], wait);
 
@@ -212,6 +226,9 @@ impl Collector {
             // The process must not be kept from exiting: its children may be waiting for that.
             self.farewell.take_if(|_| !self.tree.survivors().is_empty());
         }
+        if let Some((_, sequels)) = self.saving.take_if(|(due, _)| *due <= clock::now()) {
+            self.save_now(sequels);
+        }
         self.tree.outside.interrupt_threads(now);
         now >= self.deadline
             || self.attached && self.tree.context.capture.is_over
@@ -239,14 +256,20 @@ impl Collector {
         }
     }
 
-    /// Puts all that has been captured on disk, as a trace that reads as whole.
+    /// Has all that was captured put on disk, as a trace that reads as whole, once the last of it has come.
     fn save(&mut self, then: impl FnOnce() + Send + 'static) {
+        let capture = &self.tree.context.capture;
+        let due = clock::now() + if capture.is_open { 0 } else { capture.lag };
+        self.saving.get_or_insert((due, Vec::new())).1.push(Box::new(then));
+    }
+
+    fn save_now(&mut self, sequels: Vec<Sequel>) {
         self.tree.drain_inside();
         self.gpus.report(&mut self.tree.context.feed);
-        self.tree.store_totals();
+        self.tree.store_totals(true);
         self.tree.context.feed.push(move |recorder| {
             recorder.save();
-            then();
+            sequels.into_iter().for_each(|then| then());
         });
         self.tree.context.feed.deliver();
     }
@@ -274,7 +297,7 @@ impl Collector {
         if self.schedule.drain.run(now, || busy = self.tree.drain_inside()) || self.schedule.totals.is_due(now) {
             self.steer();
         }
-        self.schedule.totals.run(now, || self.tree.store_totals());
+        self.schedule.totals.run(now, || self.tree.store_totals(false));
         let tree = &mut self.tree;
         if busy {
             self.schedule.drain.hurry(now, 10 * MILLISECOND);

@@ -1,6 +1,7 @@
 //! The thread that names frames and writes the trace, and the queue that feeds it.
 
 use super::flight::Flight;
+use super::gpu_work::{GpuWork, Item};
 use super::naming::Namer;
 use super::procfs;
 use crate::perfetto::proto::{End, Run, loss::Cause, trace_packet::Data};
@@ -19,6 +20,7 @@ use std::time::Duration;
 const BACKLOG_BYTES: usize = 32 << 20;
 /// A batch this large is sent without waiting for its time.
 const HEAVY_BYTES: usize = 1 << 20;
+const MOST_GPU_RECORDS: usize = 3_000_000;
 const JOB_BYTES: usize = 96;
 
 type Job = Box<dyn FnOnce(&mut Recorder) + Send>;
@@ -53,6 +55,7 @@ pub struct Feed {
     batch: Vec<Job>,
     batch_bytes: usize,
     backlog: Arc<AtomicUsize>,
+    gpu_backlog: Arc<AtomicUsize>,
     /// Samples and calls that there was no room for.
     dropped: [u64; 2],
     /// Whether counters are wanted now.
@@ -66,11 +69,12 @@ pub struct Feed {
 impl Default for Feed {
     fn default() -> Self {
         let (sender, receiver) = mpsc::channel();
-        let (batch, batch_bytes, backlog, dropped, notes, finished) = Default::default();
+        let (batch, batch_bytes, backlog, gpu_backlog, dropped, notes, finished) = Default::default();
         Self {
             batch,
             batch_bytes,
             backlog,
+            gpu_backlog,
             dropped,
             is_capturing: true,
             notes,
@@ -92,6 +96,8 @@ impl Feed {
         self.finished = Some(finished);
         let work = move || {
             Recorder {
+                gpu: GpuWork::default(),
+                period: run.period,
                 flight: run.last.map(|last| Flight::new(path, last, start)),
                 writer: Writer::new(TraceFile::new(file), Builder::default(), start, run),
                 namer: Namer::default(),
@@ -170,8 +176,22 @@ impl Feed {
         }
     }
 
+    /// So many records of GPU work. Their totals are not summed before this, so they may wait in far greater numbers.
+    pub fn gpu_work(&mut self, count: usize, job: impl FnOnce(&mut Recorder) + Send + 'static) {
+        if self.gpu_backlog.fetch_add(count, Relaxed) > MOST_GPU_RECORDS {
+            self.gpu_backlog.fetch_sub(count, Relaxed);
+            return self.lose(Cause::EntriesDropped, count as u64);
+        }
+        let backlog = self.gpu_backlog.clone();
+        self.batch_bytes += 8 * count;
+        self.push(move |recorder| {
+            job(recorder);
+            backlog.fetch_sub(count, Relaxed);
+        });
+    }
+
     pub fn is_heavy(&self) -> bool {
-        self.batch_bytes > HEAVY_BYTES
+        self.batch_bytes > HEAVY_BYTES || self.gpu_backlog.load(Relaxed) > 20_000 && !self.batch.is_empty()
     }
 
     pub fn deliver(&mut self) {
@@ -205,6 +225,8 @@ impl Feed {
 pub struct Recorder {
     pub writer: Writer<Builder>,
     pub namer: Namer,
+    pub gpu: GpuWork,
+    period: u64,
     flight: Option<Flight>,
 }
 
@@ -242,8 +264,9 @@ impl Recorder {
         }
     }
 
-    /// Every exact total has been stored as of `time`.
-    pub fn checkpoint(&mut self, time: u64) {
+    /// Every exact total has been stored as of `time`. With `is_all`, nothing that was captured is still to come.
+    pub fn checkpoint(&mut self, time: u64, is_all: bool) {
+        self.gpu.store(time, is_all, &mut self.writer);
         self.flight.iter_mut().for_each(|flight| flight.checkpoint(time, &mut self.writer));
     }
 
@@ -259,6 +282,13 @@ impl Recorder {
         self.writer.callstack(frames)
     }
 
+    pub fn gpu_work(&mut self, process: (u32, Arc<str>), items: Vec<Item>, now: u64, is_windowed: bool) {
+        let pid = process.0;
+        let name =
+            |frames: &[u64], writer: &mut Writer<Builder>| self.namer.name(pid, frames, &mut writer.stacks).into();
+        self.gpu.take(process, items, (now, is_windowed), &mut self.writer, name);
+    }
+
     pub fn end_process(&mut self, process: u32) {
         self.namer.end_process(process);
         self.writer.end_process(process);
@@ -266,6 +296,7 @@ impl Recorder {
 
     fn sample(&mut self, thread: Thread, sample: &Sample) {
         let frames = self.namer.name(thread.pid, &sample.frames, &mut self.writer.stacks);
+        self.gpu.observe(thread, sample.time, u64::from(sample.count) * self.period, true, frames);
         self.writer.sample(sample.time, thread, sample.count, frames);
     }
 }

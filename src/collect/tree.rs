@@ -123,15 +123,15 @@ impl Tree {
     }
 
     /// Stores every exact total, as of one moment.
-    pub fn store_totals(&mut self) {
+    pub fn store_totals(&mut self, is_saving: bool) {
         let now = clock::now();
         self.processes.values_mut().for_each(|process| process.store_totals(now, false, &mut self.context));
-        self.store_capture(now, false);
+        self.store_capture(now, false, is_saving && !self.context.capture.is_open);
     }
 
-    fn store_capture(&mut self, now: u64, is_last: bool) {
+    fn store_capture(&mut self, now: u64, is_last: bool, is_all: bool) {
         capture::store(now, is_last, &mut self.context);
-        self.context.feed.push(move |recorder| recorder.checkpoint(now));
+        self.context.feed.push(move |recorder| recorder.checkpoint(now, is_all));
     }
 
     /// Tells whether any ring is filling so fast that it should be drained sooner.
@@ -314,7 +314,7 @@ impl Tree {
         }
         self.pids().into_iter().for_each(|pid| self.end(pid));
         self.steer(false);
-        self.store_capture(clock::now(), true);
+        self.store_capture(clock::now(), true, true);
         (self.context.totals, self.context.feed)
     }
 }

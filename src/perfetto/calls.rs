@@ -15,13 +15,14 @@ pub struct Call {
 }
 
 /// What records and reports call a kind, and the title of its track.
-fn titles(kind: Kind) -> (&'static str, Option<&'static str>) {
+pub(super) fn titles(kind: Kind) -> (&'static str, Option<&'static str>) {
     match kind {
         Kind::Region => ("region", None),
         Kind::Function => ("function", Some("Functions")),
         Kind::Wait => ("wait", Some("Waits")),
         Kind::OpenMp => ("openmp", Some("OpenMP")),
         Kind::Kokkos => ("kokkos", Some("Kokkos")),
+        Kind::Gpu => ("gpu", Some("GPU calls")),
         Kind::Range => ("range", None),
         Kind::Mark => ("mark", None),
         Kind::Counter => ("counter", None),

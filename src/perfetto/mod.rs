@@ -4,6 +4,7 @@ mod calls;
 mod chart;
 mod cut;
 mod file;
+mod gpu;
 mod output;
 pub mod proto;
 mod reader;
@@ -14,6 +15,7 @@ mod writer;
 
 pub use calls::Call;
 pub use file::TraceFile;
+pub use gpu::{LaunchSlice, Stream};
 pub use output::{Observer, annotate};
 pub use reader::{Ending, read};
 pub use rewrite::Edits;

@@ -23,6 +23,10 @@ pub struct Edits {
 fn callstacks(data: &Data) -> Vec<u64> {
     match data {
         Data::PerfSample(sample) => vec![sample.callstack_iid],
+        Data::GpuTotals(totals) => {
+            let launchers = totals.operations.iter().flat_map(|operation| &operation.launchers);
+            launchers.chain(&totals.running).chain(&totals.blocked).map(|share| share.callstack_iid).collect()
+        }
         _ => Vec::new(),
     }
 }

@@ -3,6 +3,7 @@
 use super::proto::{Callstack, Frame, InternedData, InternedString, Mapping};
 use crate::symbols::{Location, build_id_text};
 use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// Callstacks are forgotten once they hold this many frames, so memory stays flat; they are then interned anew.
 const CALLSTACK_WINDOW: usize = 1 << 20;
@@ -11,13 +12,14 @@ const CALLSTACK_WINDOW: usize = 1 << 20;
 pub struct FrameId(pub(super) u32);
 
 #[derive(Default)]
-struct Strings(FxHashMap<Box<str>, u64>);
+struct Strings(FxHashMap<Arc<str>, u64>, Vec<Arc<str>>);
 
 impl Strings {
     fn intern(&mut self, text: &str, fresh: &mut Vec<InternedString>) -> u64 {
         self.0.get(text).copied().unwrap_or_else(|| {
             let iid = self.0.len() as u64 + 1;
-            self.0.insert(text.into(), iid);
+            self.1.push(text.into());
+            self.0.insert(self.1[iid as usize - 1].clone(), iid);
             fresh.push(InternedString { iid, text: text.to_owned() });
             iid
         })
@@ -57,7 +59,7 @@ impl Stacks {
         })
     }
 
-    pub(super) fn name(&mut self, text: &str) -> u64 {
+    pub fn name(&mut self, text: &str) -> u64 {
         self.functions.intern(text, &mut self.fresh.function_names)
     }
 
@@ -93,6 +95,10 @@ impl Stacks {
 
     pub(super) fn function(&self, frame: FrameId) -> u32 {
         self.function_of_frame[frame.0 as usize - 1]
+    }
+
+    pub(super) fn function_name(&self, frame: FrameId) -> &str {
+        &self.functions.1[self.function(frame) as usize - 1]
     }
 
     pub(super) fn is_full(&self) -> bool {

@@ -48,6 +48,7 @@ pub struct Writer<O> {
     processes: FxHashMap<u32, (u64, Rows)>,
     threads: FxHashMap<Thread, ThreadTracks>,
     charts: FxHashMap<Thread, (u64, Chart)>,
+    pub(super) streams: super::gpu::Streams,
     commands: Rows,
     windows: Rows,
     /// The latest time so far. Of a thread's names, the one with the last time stays.
@@ -85,7 +86,7 @@ impl<O: Observer> Writer<O> {
         });
         let commands = Rows::starting_with(out.track(tracks::named("Commands", None)));
         out.event(start, RUN_TRACK, Type::Instant, labelled("rprof", details));
-        let (stacks, labels, groups, processes, threads, charts, windows) = Default::default();
+        let (stacks, labels, groups, processes, threads, charts, streams, windows) = Default::default();
         let (unwritten, unwritten_calls, samples) = Default::default();
         Self {
             out,
@@ -96,6 +97,7 @@ impl<O: Observer> Writer<O> {
             processes,
             threads,
             charts,
+            streams,
             commands,
             windows,
             latest: start,
@@ -182,11 +184,7 @@ impl<O: Observer> Writer<O> {
         })
     }
 
-    /// Leaves out a value that has not changed.
-    pub fn counter(&mut self, time: u64, group: &Group, counter: Counter, value: f64) {
-        if self.out.file.is_jammed() {
-            return;
-        }
+    pub(super) fn group_track(&mut self, group: &Group) -> u64 {
         if !self.groups.contains_key(group) {
             let uuid = match group {
                 Group::Process(pid) | Group::Program(pid) => {
@@ -200,6 +198,15 @@ impl<O: Observer> Writer<O> {
             };
             self.groups.insert(group.clone(), GroupTracks { uuid, ..GroupTracks::default() });
         }
+        self.groups[group].uuid
+    }
+
+    /// Leaves out a value that has not changed.
+    pub fn counter(&mut self, time: u64, group: &Group, counter: Counter, value: f64) {
+        if self.out.file.is_jammed() {
+            return;
+        }
+        self.group_track(group);
         let Some(group) = self.groups.get_mut(group) else { return };
         let make = |counter: &Counter| (self.out.track(tracks::counter(counter, group.uuid)), 0, f64::NAN);
         let (track, latest, last) = group.counters.entry(counter).or_insert_with_key(make);
@@ -250,6 +257,7 @@ impl<O: Observer> Writer<O> {
 
     pub fn end_process(&mut self, pid: u32) {
         self.processes.remove(&pid);
+        self.streams.all.retain(|stream, _| stream.pid != pid);
         self.groups.remove(&Group::Process(pid));
         self.groups.remove(&Group::Program(pid));
     }

@@ -78,6 +78,21 @@ pub unsafe extern "C" fn thread_start(slot: *mut c_void) -> *mut c_void {
     )
 }
 
+pub type Jump = [u8; 16];
+
+/// Code that goes to `target` from anywhere, and changes no argument: `ldr x16, 8; br x16`.
+pub fn jump_to(target: usize) -> Jump {
+    ((target as u128) << 64 | 0xd61f_0200_5800_0050).to_le_bytes()
+}
+
+/// Has code that was just written be the code that runs.
+pub unsafe fn publish_code(address: usize, length: usize) {
+    for word in (address..address + length).step_by(4) {
+        // SAFETY: the address is mapped.
+        unsafe { asm!("dc cvau, {0}", "dsb ish", "ic ivau, {0}", "dsb ish", "isb", in(reg) word, options(nostack)) };
+    }
+}
+
 macro_rules! jump {
     () => {
         "b {}"

@@ -178,6 +178,12 @@ impl Pen {
         self.journal.lanes.get(kind as usize).map_or(0, |lane| lane.depth.get() as usize)
     }
 
+    /// The name and start of the innermost call of a kind.
+    pub fn innermost(self, kind: Kind) -> Option<(Name, u64)> {
+        let open = self.journal.lanes.get(kind as usize)?.open.get(self.depth(kind).checked_sub(1)?)?;
+        Some((Name(open.name.get() as u32), open.start.get()))
+    }
+
     /// Ends the innermost call that `is_it`. Those inside it go on, as slices of their own.
     #[inline(always)]
     pub fn end_where(self, kind: Kind, is_it: impl Fn(Name) -> bool) -> Option<()> {
@@ -211,7 +217,9 @@ impl Pen {
         totals.longest.raise(captured);
         let (start, length) = (open.start.get(), end.saturating_sub(open.start.get()));
         let call = || Entry::Call { name, tid: self.tid(), start, end, details: words(details()) };
-        if !(depth < DEEPEST_DRAWN && self.is_worth_drawing(name, totals, length) && self.draw(&call(), length)) {
+        if !(name.has(Name::LAUNCHES)
+            || depth < DEEPEST_DRAWN && self.is_worth_drawing(name, totals, length) && self.draw(&call(), length))
+        {
             self.journal.undrawn.add(1);
             self.journal.longest_undrawn.raise(length);
         }

@@ -59,6 +59,8 @@ functions! {
     Next _exit: fn(c_int) -> ();
     Next prctl: fn(c_int, usize, usize, usize, usize) -> c_int;
     Next syscall: fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long;
+    System dlopen: fn(*const c_char, c_int) -> Pointer;
+    System dlsym: fn(Pointer, *const c_char) -> usize;
     System on_exit: fn(extern "C" fn(c_int, Pointer), Pointer) -> c_int;
     System __register_atfork: fn(Handler, Handler, Handler, Pointer) -> c_int;
     System pthread_key_create: fn(*mut u32, extern "C" fn(Pointer)) -> c_int;
@@ -88,7 +90,7 @@ pub fn resolve() {
     each_object(|object| {
         let Some(symbols) = Symbols::of(object) else { return };
         let name = object.name().to_bytes();
-        let system = [&b"/libc.so"[..], b"/libpthread.so", b"/ld-linux", b"linux-vdso"];
+        let system = [&b"/libc.so"[..], b"/libpthread.so", b"/libdl.so", b"/ld-linux", b"linux-vdso"];
         let system = system.iter().any(|part| contains(name, part));
         let stack_end = (Scope::System, "__libc_stack_end", const { gnu_hash(b"__libc_stack_end") }, &STACK_END);
         for (scope, name, hash, address) in FUNCTIONS.iter().chain([&stack_end]) {

@@ -28,6 +28,24 @@ pub unsafe fn unmap(address: usize, size: usize) {
     let _ = unsafe { syscall!(SYS_munmap, address, size) };
 }
 
+/// Writes over loaded code, which other threads can go on running.
+///
+/// # Safety
+/// No thread is at these very bytes.
+pub unsafe fn write_code(address: usize, bytes: &[u8]) -> Option<()> {
+    // SAFETY: by the contract above.
+    unsafe {
+        let start = address & !(libc::getauxval(libc::AT_PAGESZ) as usize - 1);
+        let protect = |extra| {
+            syscall!(SYS_mprotect, start, address + bytes.len() - start, libc::PROT_READ | libc::PROT_EXEC | extra).ok()
+        };
+        protect(libc::PROT_WRITE)?;
+        (address as *mut u8).copy_from(bytes.as_ptr(), bytes.len());
+        super::arch::publish_code(address, bytes.len());
+        protect(0).map(drop)
+    }
+}
+
 /// Sets how one of our mappings is treated at a fork, or by the huge page daemon.
 pub fn advise(address: usize, size: usize, advice: i32) {
     // SAFETY: none of the advice that we give changes this process's memory.

@@ -11,6 +11,8 @@
 mod arch;
 mod builtins;
 mod environment;
+mod flusher;
+mod gpu;
 mod handler;
 mod hooks;
 mod journal;

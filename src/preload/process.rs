@@ -168,6 +168,10 @@ impl Process {
         Some(start)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.pid.get()
+    }
+
     pub fn first_ring(&self) -> Option<Ring<'static>> {
         ring_at(self.first_ring.get())
     }
@@ -203,6 +207,7 @@ fn peak_memory() -> Option<u64> {
 
 pub extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let Some(process) = own() else { return };
+    super::flusher::finish();
     if let Some(guard) = process.lock.lock() {
         thread::record_all(process, &guard);
         let (peak_memory, usage) = (peak_memory().unwrap_or(0), resource_usage(libc::RUSAGE_SELF));

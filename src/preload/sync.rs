@@ -62,6 +62,10 @@ pub struct Lock(AtomicUsize);
 pub struct Guard<'a>(&'a Lock);
 
 impl Lock {
+    pub const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
     pub fn try_lock(&self) -> Option<Guard<'_>> {
         self.0.compare_exchange(0, arch::thread_pointer(), Acquire, Relaxed).ok().map(|_| Guard(self))
     }

@@ -75,6 +75,17 @@ pub unsafe extern "C" fn thread_start(slot: *mut c_void) -> *mut c_void {
     )
 }
 
+pub type Jump = [u8; 14];
+
+/// Code that goes to `target` from anywhere, and changes no argument.
+pub fn jump_to(target: usize) -> Jump {
+    let [a, b, c, d, e, f, g, h] = target.to_le_bytes();
+    [0xff, 0x25, 0, 0, 0, 0, a, b, c, d, e, f, g, h]
+}
+
+/// Has code that was just written be the code that runs.
+pub unsafe fn publish_code(_address: usize, _length: usize) {}
+
 macro_rules! jump {
     () => {
         "jmp {}"

@@ -3,7 +3,7 @@
 use super::shares::{Stack, Times};
 use crate::perfetto::CUT_FRAME;
 use crate::perfetto::proto::InternedData;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 /// Times are in nanoseconds of CPU.
@@ -23,11 +23,53 @@ pub struct Functions {
     names: FxHashMap<u64, Arc<str>>,
     path_parts: FxHashMap<u64, Arc<str>>,
     libraries: FxHashMap<u64, Arc<str>>,
+    /// The mappings and source files that belong to the system or to an installed package.
+    installed: [FxHashSet<u64>; 2],
+    /// By function.
+    is_own: Vec<bool>,
     /// Each function's name and library, by its number.
     all: Vec<(Arc<str>, Arc<str>)>,
     numbers: FxHashMap<(Arc<str>, Arc<str>), u32>,
     frames: FxHashMap<u64, u32>,
     stacks: FxHashMap<u64, Stack>,
+}
+
+fn is_installed(path: &str) -> bool {
+    let places = [
+        "/usr/lib",
+        "/usr/include",
+        "/usr/local/cuda",
+        "/usr/local/nvidia",
+        "/lib/",
+        "/lib64/",
+        "/opt/rocm",
+        "/opt/intel",
+        "/rustc/",
+        "<frozen ",
+    ];
+    let packages = [
+        "/site-packages/",
+        "/dist-packages/",
+        "/lib/python3",
+        "/libpython3",
+        "/bin/python",
+        "/libcu",
+        "/libnv",
+        "/libtorch",
+    ];
+    places.iter().any(|place| path.starts_with(place)) || packages.iter().any(|package| path.contains(package))
+}
+
+/// What a compiler or a static runtime has put into the program on the way to a GPU, or rprof has made up.
+fn is_glue(name: &str) -> bool {
+    let is_api = ["cuda", "hip"]
+        .iter()
+        .any(|api| name.strip_prefix(api).is_some_and(|rest| rest.starts_with(char::is_uppercase)));
+    is_api
+        || name == "_start"
+        || ["[", "__cuda", "__device_stub", "__wrapper__device_stub", "libcudart_static"]
+            .iter()
+            .any(|it| name.starts_with(it))
 }
 
 impl Functions {
@@ -37,11 +79,19 @@ impl Functions {
         for mapping in &data.mappings {
             let name = mapping.path_string_ids.last().and_then(|part| self.path_parts.get(part));
             self.libraries.insert(mapping.iid, name.cloned().unwrap_or_default());
+            let parts = mapping.path_string_ids.iter().filter_map(|part| self.path_parts.get(part));
+            self.installed[0]
+                .extend(is_installed(&parts.flat_map(|part| ["/", part]).collect::<String>()).then_some(mapping.iid));
         }
+        self.installed[1].extend(data.source_paths.iter().filter(|path| is_installed(&path.text)).map(|path| path.iid));
         for frame in &data.frames {
             let text = |table: &FxHashMap<u64, Arc<str>>, iid| table.get(&iid).cloned().unwrap_or_default();
             let key = (text(&self.names, frame.function_name_id), text(&self.libraries, frame.mapping_id));
             let number = self.numbers.entry(key).or_insert_with_key(|key| {
+                let [mappings, files] = &self.installed;
+                let is_installed =
+                    mappings.contains(&frame.mapping_id) || frame.source_path_iid.is_some_and(|it| files.contains(&it));
+                self.is_own.push(!is_installed && !is_glue(&key.0));
                 self.all.push(key.clone());
                 self.all.len() as u32 - 1
             });
@@ -61,6 +111,14 @@ impl Functions {
         self.stacks.get(&callstack).cloned()
     }
 
+    /// The innermost function that the program's authors have written, as far as paths and names tell.
+    pub fn innermost_own(&self, stack: &[u32]) -> Option<u32> {
+        // nvcc gives each kernel a host function of its name, which only calls the stub.
+        let is_stub =
+            |at: usize| stack.get(at + 1).is_some_and(|next| self.all[*next as usize].0.contains("__device_stub"));
+        (0..stack.len()).rfind(|at| self.is_own[stack[*at] as usize] && !is_stub(*at)).map(|at| stack[at])
+    }
+
     pub fn forget_stacks(&mut self) {
         self.stacks.clear();
     }
@@ -71,7 +129,7 @@ impl Functions {
         (&*self.all[outermost as usize].0 == CUT_FRAME).then(|| &*self.all[last_found as usize].1)
     }
 
-    pub fn with_times(self, times: &Times, scale: f64) -> Vec<Function> {
+    pub fn with_times(&self, times: &Times, scale: f64) -> Vec<Function> {
         let function = |(number, time): (&u32, &super::shares::Time)| {
             let (name, library) = &self.all[*number as usize];
             let [self_time, total_time] = [time.own, time.total].map(|time| (time * scale).round() as u64);

@@ -2,10 +2,14 @@
 
 mod calls;
 mod functions;
+mod gpu;
+mod histogram;
 mod shares;
 
 pub use calls::{Calls, Named};
 pub use functions::Function;
+pub use gpu::{Device, GpuWork, Operation};
+pub use histogram::Histogram;
 pub use shares::agrees;
 
 use crate::perfetto::proto::{Captured, End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
@@ -39,6 +43,7 @@ pub struct Profile {
     pub losses: BTreeMap<Cause, u64>,
     pub notes: Vec<String>,
     pub gpus: Vec<Gpu>,
+    pub gpu_work: GpuWork,
 }
 
 #[derive(Default)]
@@ -55,6 +60,7 @@ pub struct Builder {
     losses: BTreeMap<Cause, u64>,
     notes: Vec<String>,
     gpus: BTreeMap<u32, Gpu>,
+    gpu_work: gpu::Builder,
 }
 
 impl Observer for Builder {
@@ -94,6 +100,9 @@ impl Observer for Builder {
             }
             Some(Data::Note(note)) => self.notes.push(note.clone()),
             Some(Data::Gpu(gpu)) => _ = self.gpus.insert(gpu.index, gpu.clone()),
+            Some(Data::GpuDevice(device)) => self.gpu_work.add_device(device),
+            Some(Data::GpuTotals(totals)) => self.gpu_work.add(totals, &self.functions),
+            Some(Data::GpuUntraced(reason)) => self.gpu_work.work.untraced.push(reason.clone()),
             Some(Data::End(end)) => self.end = Some(end.clone()),
             _ => {}
         }
@@ -132,6 +141,7 @@ impl Builder {
             losses: self.losses,
             notes: self.notes,
             gpus: self.gpus.into_values().collect(),
+            gpu_work: self.gpu_work.finish(&self.functions),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Turns a profile into answers.
 
+mod gpu;
 mod summary;
 mod table;
 pub mod text;

@@ -1,8 +1,8 @@
 //! The one screen that follows a run, and that `rprof report` prints again.
 
 use super::text::{bytes, count, duration, energy, fit, plain, quoted};
-use super::views;
-use crate::perfetto::proto::{Gpu, gpu::Use, loss::Cause};
+use super::{gpu, views};
+use crate::perfetto::proto::loss::Cause;
 use crate::profile::{Function, Named, Profile};
 use crate::symbols::is_c_library;
 use crate::sys::clock::SECOND;
@@ -20,14 +20,8 @@ pub fn summary(profile: &Profile, trace: &Path, layout: &Layout) -> String {
     let path =
         if trace.as_os_str().as_encoded_bytes().starts_with(b"-") { Path::new(".").join(trace) } else { trace.into() };
     let next = vec![format!("  Next: rprof open {}", plain(&quoted(&path.to_string_lossy())))];
-    let parts = [
-        totals(profile, layout.width),
-        functions(profile, layout),
-        regions(profile, layout),
-        gpus(profile),
-        remarks,
-        next,
-    ];
+    let parts = [totals(profile, layout.width), functions(profile, layout), regions(profile, layout)];
+    let parts = [parts.into(), gpu::summary(profile, layout), vec![remarks, next]].concat();
     parts.iter().filter(|part| !part.is_empty()).map(|part| part.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
 
@@ -82,7 +76,7 @@ fn functions(profile: &Profile, layout: &Layout) -> Vec<String> {
     if let Some(rest) = views::not_sampled(profile).filter(|_| hot > 0 && profile.not_sampled * 200 > profile.cpu) {
         rows.insert(profile.functions[..hot].partition_point(|function| function.self_time > rest.self_time), rest);
     }
-    views::functions(profile, &rows).text(layout.width)
+    views::functions(profile.cpu, &rows).text(layout.width)
 }
 
 fn regions(profile: &Profile, layout: &Layout) -> Vec<String> {
@@ -90,39 +84,6 @@ fn regions(profile: &Profile, layout: &Layout) -> Vec<String> {
     let shown = timed.len().min(layout.top.div_ceil(2));
     let more = (shown < timed.len()).then(|| format!("  {} more: rprof report --by region", timed.len() - shown));
     views::calls(&timed[..shown]).text(layout.width).into_iter().chain(more).collect()
-}
-
-fn gpus(profile: &Profile) -> Vec<String> {
-    let with = |usage| profile.gpus.iter().filter(move |gpu| gpu.usage() == usage);
-    // A card that was merely active is the best guess only where the driver names no card as the job's.
-    let shown: Vec<_> = with(if with(Use::Used).next().is_some() { Use::Used } else { Use::Active }).collect();
-    let mut lines: Vec<_> = shown.iter().map(|gpu| gpu_line(gpu)).collect();
-    let others = (profile.gpus.len() - shown.len()) as u64;
-    if others > 0 && !shown.is_empty() {
-        lines.push(format!("  {} not used by this job", count(others, "other GPU", "other GPUs")));
-    }
-    if shown.iter().any(|gpu| gpu.usage() == Use::Active) {
-        lines.push("  GPU figures are for the whole card: the driver does not say which process used it.".into());
-    }
-    lines
-}
-
-fn gpu_line(gpu: &Gpu) -> String {
-    let of_total = gpu.memory_total.map_or(String::new(), |total| format!(" of {}", bytes(total)));
-    let whole_card = [
-        gpu.mean_busy_percent.map(|busy| format!("{busy:.0}% busy")),
-        gpu.peak_memory.map(|peak| format!("{}{of_total} {}", bytes(peak), if gpu.is_apu { "GTT" } else { "VRAM" })),
-        gpu.energy_joules.map(|joules| energy(joules) + if gpu.is_apu { " with the CPU" } else { "" }),
-        gpu.throttled.filter(|time| *time > 0).map(|time| format!("throttled for {}", duration(time))),
-    ];
-    let own = gpu.peak_job_memory.map_or(String::new(), |peak| format!("; this job held {}", bytes(peak)));
-    let shared = if gpu.shared { format!(" (shared with other processes{own})") } else { String::new() };
-    format!(
-        "  GPU {} {}: {}{shared}",
-        gpu.index,
-        plain(&gpu.name),
-        whole_card.into_iter().flatten().collect::<Vec<_>>().join(", ")
-    )
 }
 
 /// What is missing from the profile, each with its cause and its remedy.
@@ -154,6 +115,7 @@ pub fn losses(profile: &Profile) -> Vec<String> {
         Cause::TooDeep => format!("the times of {number} calls, nested over 8,192 deep; is each region ended?"),
         Cause::ArgumentsDropped => format!("{number} arguments of regions: there was no room; give fewer or shorter ones"),
         Cause::CallsUnwritten => format!("{number} slices, though not their totals: the trace could not be written fast enough; use -o on a local disk"),
+        Cause::GpuDropped => format!("{number} kernels and copies: they had not finished when their process ended or began to use CUPTI, or the runtime's buffers were full; synchronize first"),
         Cause::RingOverwritten => {
             format!("samples in {number} damaged buffers: the program wrote over rprof's memory; check it with ASan")
         }
@@ -188,6 +150,11 @@ fn notes(profile: &Profile) -> Vec<String> {
         notes.push(format!(
             "{number} calls, none over {longest}, are too many for the timeline; the totals have them all"
         ));
+    }
+    if profile.gpu_work.undrawn > 0 {
+        let number = profile.gpu_work.undrawn;
+        notes
+            .push(format!("{number} short kernels and copies are too many for the timeline; the totals have them all"));
     }
     if profile.captured.is_some_and(|captured| captured.time == 0) {
         notes.push("nothing was captured: no window opened; check --delay, --start-paused and --only-region".into());

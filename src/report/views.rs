@@ -1,5 +1,6 @@
 //! The tables that `rprof report --by` gives.
 
+use super::gpu;
 use super::table::{Cell, Table};
 use crate::profile::{Function, Named, Profile};
 
@@ -9,6 +10,12 @@ pub enum View {
     Function,
     /// Exact counts and times of regions, patched functions and other traced calls
     Region,
+    /// Exact counts and times of GPU kernels, copies and memsets
+    Kernel,
+    /// GPU time, by the function that launched the work
+    Launcher,
+    /// Each GPU's idle time, by what the host was doing
+    Idle,
 }
 
 impl View {
@@ -18,9 +25,16 @@ impl View {
                 let sampled = profile.functions.iter().cloned();
                 let mut rows: Vec<_> = sampled.chain(not_sampled(profile).filter(|it| it.self_time > 0)).collect();
                 rows.sort_by_key(|function| std::cmp::Reverse(function.self_time));
-                functions(profile, &rows)
+                functions(profile.cpu, &rows)
             }
-            Self::Region => calls(&profile.calls.names),
+            Self::Region => {
+                let mut table = calls(&profile.calls.names);
+                gpu::add_to_regions(profile, &mut table);
+                table
+            }
+            Self::Kernel => gpu::kernels(profile, &profile.gpu_work.operations, true),
+            Self::Launcher => gpu::launchers(profile),
+            Self::Idle => gpu::idle(profile),
         }
     }
 
@@ -28,6 +42,9 @@ impl View {
     pub fn when_empty(self) -> &'static str {
         match self {
             Self::Function => "the trace has no samples: the program used too little CPU time, or none was captured",
+            Self::Kernel | Self::Launcher | Self::Idle => {
+                "the trace has no GPU work; rprof report says why, if it knows"
+            }
             Self::Region => "the trace has no regions; mark them with rprof.h, NVTX or ROCTx, or run with --functions",
         }
     }
@@ -43,10 +60,9 @@ pub fn not_sampled(profile: &Profile) -> Option<Function> {
     })
 }
 
-pub fn functions(profile: &Profile, functions: &[Function]) -> Table {
+pub fn functions(whole: u64, functions: &[Function]) -> Table {
     let row = |function: &Function| {
-        let times =
-            [function.self_time, function.total_time].map(|time| [Cell::Share(time, profile.cpu), Cell::Time(time)]);
+        let times = [function.self_time, function.total_time].map(|time| [Cell::Share(time, whole), Cell::Time(time)]);
         let names = [&function.name, &function.library].map(|name| Cell::Text(name.clone()));
         times.into_iter().flatten().chain(names).collect()
     };

@@ -12,6 +12,7 @@ mod truncation;
 pub use binary::Binary;
 pub use jit::JitMap;
 pub use kernel::kernel_symbols;
+pub use names::readable;
 pub use table::Table;
 
 use debug_file::DebugInfo;

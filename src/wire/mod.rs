@@ -12,6 +12,7 @@ mod entry;
 mod frame;
 mod framing;
 mod gate;
+pub mod gpu;
 mod journal;
 mod markers;
 mod name;

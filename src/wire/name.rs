@@ -15,6 +15,8 @@ pub enum Kind {
     Wait,
     OpenMp,
     Kokkos,
+    /// A call of a GPU's API.
+    Gpu,
     /// A region that any thread may end. This kind and those below it have no lane.
     Range,
     Mark,
@@ -23,8 +25,17 @@ pub enum Kind {
 
 impl Kind {
     pub const LANES: usize = Self::Range as usize;
-    pub const ALL: [Self; 8] =
-        [Self::Region, Self::Function, Self::Wait, Self::OpenMp, Self::Kokkos, Self::Range, Self::Mark, Self::Counter];
+    pub const ALL: [Self; 9] = [
+        Self::Region,
+        Self::Function,
+        Self::Wait,
+        Self::OpenMp,
+        Self::Kokkos,
+        Self::Gpu,
+        Self::Range,
+        Self::Mark,
+        Self::Counter,
+    ];
 }
 
 /// An index below [`MAX_NAMES`], a kind and flags. Never 0, which callers may take for "not looked up yet".
@@ -37,6 +48,8 @@ impl Name {
     pub const WAITING: u32 = 1 << 24;
     /// The capture is limited to calls of this name.
     pub const CAPTURES: u32 = 1 << 25;
+    /// The call gives a device work, and is drawn along with that.
+    pub const LAUNCHES: u32 = 1 << 28;
     /// The region is one of a named NVTX domain.
     pub const IN_DOMAIN: u32 = 1 << 29;
     /// It is the rest of a call that has been counted.

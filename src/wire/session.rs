@@ -10,7 +10,8 @@ pub const LIBRARY_PREFIX: &str = "librprof-";
 /// A link named so after the library leads to the `rprof` that collects for a program started without one.
 pub const COLLECTOR_SUFFIX: &str = ".collector";
 /// Runtimes load the tool that one of these names. Unless the user has set it, it names the library.
-pub const TOOL_VARIABLES: [(Source, &str); 1] = [(Source::Regions, "NVTX_INJECTION64_PATH")];
+pub const TOOL_VARIABLES: [(Source, &str); 2] =
+    [(Source::Regions, "NVTX_INJECTION64_PATH"), (Source::Gpu, "CUDA_INJECTION64_PATH")];
 /// The most descriptors that one message carries.
 pub const MAX_FILES: usize = 64;
 

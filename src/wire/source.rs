@@ -15,10 +15,14 @@ pub enum Source {
     OpenMp,
     /// Kokkos's kernels, regions and copies (on by default)
     Kokkos,
+    /// GPU kernels and copies, and the calls that launch them or wait for them (on by default)
+    Gpu,
     /// Each contended lock, other wait, sleep, and read or write of a file
     Waits,
     /// Allocations, with their stacks
     Heap,
+    /// Every call of CUDA's, HIP's or OpenCL's API
+    GpuApi,
     #[cfg_attr(feature = "cli", value(skip))]
     Functions,
     #[cfg_attr(feature = "cli", value(skip))]

@@ -164,6 +164,10 @@ impl Inside {
         Self::ring(&self.memory, 0)
     }
 
+    pub fn label(&self, name: crate::wire::Name) -> Option<Label> {
+        self.names.get(&name.index()).copied()
+    }
+
     /// The sum of a total over all threads.
     pub fn tally(&self, tally: Tally) -> u64 {
         let of_thread = |cursor: &Cursor| Self::ring(&self.memory, cursor.unit).tally(tally);

@@ -2,6 +2,7 @@
 
 mod calls;
 mod gate;
+mod gpu;
 mod threads;
 
 use super::context::Context;
@@ -30,6 +31,7 @@ pub struct Image {
     /// The library cannot be in it, and the outside sampler has been asked.
     pub judged: bool,
     watch: gate::Watch,
+    gpu: gpu::Texts,
     named: bool,
     sampled: bool,
     has_jit_map: bool,
@@ -122,9 +124,14 @@ impl Process {
     }
 
     fn take(&mut self, events: Vec<Event>, context: &mut Context) {
-        let mut values = Vec::new();
+        let (mut values, mut gpu_reports) = (Vec::new(), Vec::new());
         for event in events {
+            // A launch comes before the end of its thread, and before the samples that its idle device is blamed on.
+            if matches!(event, Event::Sample { .. } | Event::ThreadEnd(_)) {
+                self.take_gpu_reports(std::mem::take(&mut gpu_reports), context);
+            }
             match event {
+                Event::Report(report) if report.source == crate::wire::Source::Gpu as u32 => gpu_reports.push(report),
                 Event::Calls { tid, calls } => self.show_calls(tid, calls, context),
                 Event::Value(time, label, value) => values.push((time, label, value)),
                 Event::Waited { tid, ticks } => self.show_waited(tid, ticks, context),
@@ -144,6 +151,7 @@ impl Process {
                 }
             }
         }
+        self.take_gpu_reports(gpu_reports, context);
         self.show_values(values, context);
     }
 
@@ -191,6 +199,10 @@ impl Process {
         self.drain(context);
         self.store_totals(time, true, context);
         self.close_account(context);
+        if self.image.gpu.has_any {
+            let number = self.number;
+            context.feed.push(move |recorder| recorder.gpu.end_process(number, &mut recorder.writer));
+        }
         self.threads.keys().copied().collect::<Vec<_>>().into_iter().for_each(|key| self.end_thread(key, context));
         self.inner_tids.clear();
         if let Some(inside) = &self.image.inside {

@@ -11,3 +11,6 @@ pub mod run {
 pub mod calls {
     include!("rprof.calls.rs");
 }
+pub mod work {
+    include!("rprof.work.rs");
+}

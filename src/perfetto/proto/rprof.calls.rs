@@ -19,7 +19,7 @@ pub mod totals {
         /// One of the interned function names.
         #[prost(uint64, required, tag = "1")]
         pub name_iid: u64,
-        /// "region", "range", "function", "wait", "openmp", "kokkos", "mark" or "counter".
+        /// "region", "range", "function", "wait", "openmp", "kokkos", "gpu", "mark" or "counter".
         #[prost(string, required, tag = "2")]
         pub kind: ::prost::alloc::string::String,
         #[prost(uint64, required, tag = "3")]

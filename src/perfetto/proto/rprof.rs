@@ -18,7 +18,7 @@ pub struct TracePacket {
     pub trace_packet_defaults: ::core::option::Option<Defaults>,
     #[prost(
         oneof = "trace_packet::Data",
-        tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081"
+        tags = "2, 11, 50, 60, 66, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081, 7150, 7151, 7152"
     )]
     pub data: ::core::option::Option<trace_packet::Data>,
 }
@@ -61,6 +61,13 @@ pub mod trace_packet {
         CallTotals(super::calls::Totals),
         #[prost(message, tag = "7081")]
         Waited(super::calls::Waited),
+        #[prost(message, tag = "7150")]
+        GpuDevice(super::work::Device),
+        #[prost(message, tag = "7151")]
+        GpuTotals(super::work::Totals),
+        /// Why some of the run's GPU work is not traced.
+        #[prost(string, tag = "7152")]
+        GpuUntraced(::prost::alloc::string::String),
     }
 }
 /// Perfetto gives samples a counter track whether or not they have a count. This names it.
@@ -169,6 +176,8 @@ pub struct TrackEvent {
     pub name: ::core::option::Option<::prost::alloc::string::String>,
     #[prost(double, optional, tag = "44")]
     pub double_counter_value: ::core::option::Option<f64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "47")]
+    pub flow_ids: ::prost::alloc::vec::Vec<u64>,
 }
 /// Nested message and enum types in `TrackEvent`.
 pub mod track_event {

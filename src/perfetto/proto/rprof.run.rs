@@ -98,6 +98,7 @@ pub mod loss {
         TooDeep = 9,
         ArgumentsDropped = 10,
         CallsUnwritten = 11,
+        GpuDropped = 12,
     }
     impl Cause {
         /// String value of the enum field names used in the ProtoBuf definition.
@@ -117,6 +118,7 @@ pub mod loss {
                 Self::TooDeep => "TOO_DEEP",
                 Self::ArgumentsDropped => "ARGUMENTS_DROPPED",
                 Self::CallsUnwritten => "CALLS_UNWRITTEN",
+                Self::GpuDropped => "GPU_DROPPED",
             }
         }
         /// Creates an enum from field names used in the ProtoBuf definition.
@@ -133,6 +135,7 @@ pub mod loss {
                 "TOO_DEEP" => Some(Self::TooDeep),
                 "ARGUMENTS_DROPPED" => Some(Self::ArgumentsDropped),
                 "CALLS_UNWRITTEN" => Some(Self::CallsUnwritten),
+                "GPU_DROPPED" => Some(Self::GpuDropped),
                 _ => None,
             }
         }

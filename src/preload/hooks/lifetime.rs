@@ -48,7 +48,7 @@ fn thread_function<T>(get: fn() -> Option<T>) -> Option<T> {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_create(
+pub unsafe extern "C" fn pthread_create(
     thread: *mut c_void,
     attributes: *const pthread_attr_t,
     routine: Routine,

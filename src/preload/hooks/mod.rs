@@ -4,7 +4,7 @@
 
 pub mod altstack;
 mod exec;
-mod lifetime;
+pub mod lifetime;
 pub mod seccomp;
 pub mod signals;
 

@@ -1,0 +1,157 @@
+//! The work of devices: exact totals, shared out among the host's functions by the stacks that were sampled.
+
+use super::functions::Functions;
+use super::shares::{Stack, Times};
+use super::{Function, Histogram};
+use crate::perfetto::proto::work::{self, totals::Class};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// Times are in nanoseconds of the devices' own, summed over streams and devices.
+#[derive(Clone)]
+pub struct Operation {
+    pub class: Class,
+    pub name: String,
+    pub time: u64,
+    pub bytes: u64,
+    pub durations: Histogram,
+    pub latencies: Histogram,
+}
+
+#[derive(Default)]
+pub struct Device {
+    pub label: String,
+    pub name: String,
+    pub known_as: Vec<String>,
+    pub compute: u64,
+    pub communication: u64,
+    pub copies: u64,
+    pub idle: u64,
+    /// Its idle time by function, where self time is that of the innermost one that is the program's own.
+    pub blame: Vec<Function>,
+}
+
+#[derive(Default)]
+pub struct GpuWork {
+    /// By their numbers.
+    pub devices: BTreeMap<u32, Device>,
+    /// By falling time.
+    pub operations: Vec<Operation>,
+    pub latencies: Histogram,
+    /// Their time by the functions that launched them, counted as for [`Device::blame`].
+    pub launchers: Vec<Function>,
+    /// How many were launched in each region, and their time.
+    pub regions: BTreeMap<String, (u64, u64)>,
+    /// Why some work was not traced.
+    pub untraced: Vec<String>,
+    pub undrawn: u64,
+}
+
+type Weights = FxHashMap<Stack, f64>;
+
+#[derive(Default)]
+pub struct Builder {
+    pub work: GpuWork,
+    operations: FxHashMap<(Class, u64), (Operation, Weights)>,
+    /// By device: the stacks that ran, and those that were blocked, while it was idle.
+    sightings: FxHashMap<u32, [Weights; 2]>,
+}
+
+fn weigh(weights: &mut Weights, shares: &[work::totals::Share], functions: &Functions) {
+    for (stack, share) in shares.iter().filter_map(|share| Some((functions.stack(share.callstack_iid)?, share))) {
+        *weights.entry(stack).or_default() += share.weight as f64;
+    }
+}
+
+/// Shares `time` out among the stacks, and returns what is left for lack of any.
+fn share(times: &mut Times, time: f64, weights: &Weights, functions: &Functions) -> f64 {
+    let whole: f64 = weights.values().sum();
+    for (stack, weight) in weights.iter().filter(|_| whole > 0.0) {
+        let (part, mut distinct) = (time * weight / whole, stack.to_vec());
+        let blamed = functions.innermost_own(stack).or(stack.last().copied());
+        blamed.into_iter().for_each(|function| times.entry(function).or_default().own += part);
+        distinct.sort_unstable();
+        distinct.dedup();
+        distinct.into_iter().for_each(|function| times.entry(function).or_default().total += part);
+    }
+    if whole > 0.0 { 0.0 } else { time }
+}
+
+fn rows(times: &Times, unexplained: f64, functions: &Functions) -> Vec<Function> {
+    let (mut rows, time) = (functions.with_times(times, 1.0), unexplained.round() as u64);
+    if time > 0 {
+        let rest = Function { name: "[no stack]".into(), library: String::new(), self_time: time, total_time: time };
+        rows.insert(rows.partition_point(|function| function.self_time > time), rest);
+    }
+    rows
+}
+
+impl Device {
+    pub fn span(&self) -> u64 {
+        [self.communication, self.copies, self.idle].into_iter().fold(self.compute, u64::saturating_add)
+    }
+}
+
+impl Builder {
+    pub fn add_device(&mut self, record: &work::Device) {
+        let device = self.work.devices.entry(record.number).or_default();
+        (device.label, device.name) = (record.label.clone(), record.name.clone());
+        device.known_as.push(record.known_as.clone());
+    }
+
+    pub fn add(&mut self, totals: &work::Totals, functions: &Functions) {
+        let grow = |total: &mut u64, more: u64| *total = total.saturating_add(more);
+        let device = self.work.devices.entry(totals.device).or_default();
+        grow(&mut device.compute, totals.compute);
+        grow(&mut device.communication, totals.communication);
+        grow(&mut device.copies, totals.copies);
+        grow(&mut device.idle, totals.idle);
+        grow(&mut self.work.undrawn, totals.undrawn);
+        let [running, blocked] = self.sightings.entry(totals.device).or_default();
+        weigh(running, &totals.running, functions);
+        weigh(blocked, &totals.blocked, functions);
+        for added in &totals.operations {
+            let (operation, launchers) = self.operations.entry((added.class(), added.name_iid)).or_insert_with(|| {
+                let (name, (durations, latencies, launchers)) =
+                    (functions.name(added.name_iid).to_owned(), Default::default());
+                (Operation { class: added.class(), name, time: 0, bytes: 0, durations, latencies }, launchers)
+            });
+            grow(&mut operation.time, added.time);
+            grow(&mut operation.bytes, added.bytes);
+            operation.durations.merge(&added.durations);
+            operation.latencies.merge(&added.latencies);
+            self.work.latencies.merge(&added.latencies);
+            weigh(launchers, &added.launchers, functions);
+        }
+        for added in &totals.regions {
+            let (count, time) = self.work.regions.entry(functions.name(added.name_iid).to_owned()).or_default();
+            grow(count, added.count);
+            grow(time, added.time);
+        }
+    }
+
+    pub fn finish(self, functions: &Functions) -> GpuWork {
+        let (mut work, mut times, mut unexplained) = (self.work, Times::default(), 0.0);
+        for (operation, launchers) in self.operations.into_values() {
+            unexplained += share(&mut times, operation.time as f64, &launchers, functions);
+            work.operations.push(operation);
+        }
+        work.launchers = rows(&times, unexplained, functions);
+        work.operations.sort_by(|a, b| (b.time, &a.name).cmp(&(a.time, &b.name)));
+        for (number, [running, mut blocked]) in self.sightings {
+            let Some(device) = work.devices.get_mut(&number) else { continue };
+            // A runtime's own thread that waits for its next task is no answer, if any of the program's waits too.
+            if blocked.keys().any(|stack| functions.innermost_own(stack).is_some()) {
+                blocked.retain(|stack, _| functions.innermost_own(stack).is_some());
+            }
+            // Samples tell time on the CPU closely, and the far rarer sightings of blocked threads share the rest.
+            let (mut times, idle, on_cpu) = (Times::default(), device.idle as f64, running.values().sum::<f64>());
+            let is_noise = blocked.is_empty() && idle - on_cpu < idle / 5.0;
+            let on_cpu = if is_noise { idle } else { on_cpu.min(idle) };
+            let unexplained =
+                share(&mut times, on_cpu, &running, functions) + share(&mut times, idle - on_cpu, &blocked, functions);
+            device.blame = rows(&times, unexplained, functions);
+        }
+        work
+    }
+}
