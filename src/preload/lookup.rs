@@ -134,6 +134,10 @@ impl Object {
         self.segments(libc::PT_LOAD).find(|segment| address.wrapping_sub(segment.p_vaddr) < segment.p_filesz)
     }
 
+    pub fn function(&self, name: &str) -> Option<usize> {
+        Symbols::of(self)?.find(name, gnu_hash(name.as_bytes()), true)
+    }
+
     pub fn is_ours(&self) -> bool {
         self.segment_at((resolve as *const () as u64).wrapping_sub(self.bias)).is_some()
     }

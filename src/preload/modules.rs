@@ -5,6 +5,7 @@ use super::link::Parcel;
 use super::lookup::{self, Object};
 use super::memory;
 use super::process::{self, Process};
+use super::runtimes::cuda;
 use super::sync::{Global, Guard};
 use crate::sys::raw::{self, Fd};
 use crate::unwind::{self, Entry, Recipe, Rule};
@@ -98,7 +99,10 @@ fn rescan(process: &Process, guard: &Guard) {
             None => _ = add(object, false, &mut parcel),
         }
     });
-    loaded().filter(|place| !place.seen.get()).for_each(|place| place.loaded.store(false, Release));
+    loaded().filter(|place| !place.seen.get()).for_each(|place| {
+        place.loaded.store(false, Release);
+        cuda::forget(place.module.get().code);
+    });
     EPOCH.fetch_add(1, Release);
     parcel.flush();
     announce(process, guard, false);
@@ -120,6 +124,7 @@ fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<()> {
     let executable = || object.segments(libc::PT_LOAD).filter(|segment| segment.p_flags & libc::PF_X != 0);
     let start = executable().map(|segment| segment.p_vaddr).min()?;
     let end = executable().map(|segment| segment.p_vaddr + segment.p_memsz).max()?;
+    cuda::notice(object);
     let path = path_of(object);
     let file = raw::stat(path).map(FileId::from).unwrap_or_default();
 

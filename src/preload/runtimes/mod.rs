@@ -1,6 +1,6 @@
 //! Adapters to the interfaces that runtimes and libraries offer to tools.
 
-mod cuda;
+pub mod cuda;
 mod nvtx;
 mod roctx;
 

@@ -26,7 +26,7 @@ pub fn driver() -> Option<Driver> {
 /// A CUPTI of a later major version than the driver's does not work.
 #[inline(never)]
 pub fn cupti(driver_major: c_int) -> Option<*mut c_void> {
-    if let Some(path) = loaded(b"/libcupti.so") {
+    if let Some(path) = loaded(b"libcupti.so") {
         return open(path, libc::RTLD_NOLOAD);
     }
     let names: &[&[u8]] =

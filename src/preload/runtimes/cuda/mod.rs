@@ -6,6 +6,8 @@ mod ffi;
 mod library;
 mod sharing;
 
+pub use sharing::{forget, notice};
+
 use super::bytes;
 use crate::preload::memory::Text;
 use crate::preload::sync::Global;
@@ -39,6 +41,7 @@ fn start() -> Result<(), [&'static [u8]; 2]> {
     let missing =
         plain(b"CUPTI 12 or 13 was not found; set CUDA_HOME, or put the folder of libcupti.so in LD_LIBRARY_PATH");
     let library = library::cupti(version / 1000).ok_or(missing)?;
+    crate::preload::modules::refresh();
     let cupti = Cupti::of(library).ok_or(missing)?;
     let describe = |status: c_int| {
         let mut text = core::ptr::null();
@@ -50,24 +53,18 @@ fn start() -> Result<(), [&'static [u8]; 2]> {
     };
     let check = |status| if status == 0 { Ok(()) } else { Err([&b"CUPTI has refused: "[..], describe(status)]) };
     // SAFETY: CUPTI's functions, called as documented.
-    unsafe {
-        // A flush fails unless a client has given it buffers.
+    let subscribe = || unsafe {
         let mut subscriber = 0;
-        let status = if (cupti.flush)(0) == 0 { -1 } else { (cupti.subscribe)(&mut subscriber, calls::on_call, 0) };
-        (cupti.last_error)();
-        const TAKEN: c_int = 39;
-        if [-1, TAKEN].contains(&status) {
-            return Err(plain(b"the program, or another tool, uses CUPTI itself"));
-        }
-        check(status)?;
+        check((cupti.subscribe)(&mut subscriber, calls::on_call, 0))?;
         CUPTI.set(Some(cupti));
         SUBSCRIBER.set(subscriber);
         check((cupti.register_buffers)(activity::request, activity::complete))?;
         activity::KINDS.into_iter().try_for_each(|kind| check((cupti.enable)(kind)))?;
         calls::enable(&cupti, subscriber);
         (cupti.last_error)();
-    }
-    sharing::watch(library).ok_or(plain(b"this system does not let rprof watch for the program's own use of CUPTI"))?;
+        Ok(())
+    };
+    sharing::claim(cupti.subscribe as usize, subscribe).unwrap_or_else(|| Err(plain(sharing::refusal())))?;
     flusher::start(flush).ok_or(plain(b"no thread could be started to fetch the records"))
 }
 
