@@ -36,6 +36,7 @@ pub struct Functions {
 
 fn is_installed(path: &str) -> bool {
     let places = [
+        "/[",
         "/usr/lib",
         "/usr/include",
         "/usr/local/cuda",
@@ -66,6 +67,7 @@ fn is_glue(name: &str) -> bool {
         .iter()
         .any(|api| name.strip_prefix(api).is_some_and(|rest| rest.starts_with(char::is_uppercase)));
     is_api
+        || name.ends_with("@plt")
         || name == "_start"
         || ["[", "__cuda", "__device_stub", "__wrapper__device_stub", "libcudart_static"]
             .iter()

@@ -13,7 +13,7 @@ fn whole_percent(part: u64, whole: u64) -> String {
 
 pub fn summary(profile: &Profile, layout: &Layout) -> Vec<Vec<String>> {
     let work = &profile.gpu_work;
-    let top: Vec<_> = work.operations.iter().take(layout.top).cloned().collect();
+    let top: Vec<_> = work.operations.iter().take(layout.top.div_ceil(2)).cloned().collect();
     let mut table = kernels(profile, &top, false).text(layout.width);
     let more = work.operations.len() - top.len();
     table.extend((more > 0).then(|| format!("  {more} more: rprof report --by kernel")));
@@ -159,7 +159,7 @@ fn cards(profile: &Profile) -> Vec<String> {
     if others > 0 && !shown.is_empty() {
         lines.push(format!("  {} not used by this job", super::text::count(others, "other GPU", "other GPUs")));
     }
-    if shown.iter().any(|gpu| gpu.usage() == Use::Active) {
+    if shown.iter().any(|gpu| gpu.usage() == Use::Active && !profile.gpu_work.devices.contains_key(&gpu.index)) {
         lines.push("  GPU figures are for the whole card: the driver does not say which process used it.".into());
     }
     lines

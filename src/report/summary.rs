@@ -115,7 +115,7 @@ pub fn losses(profile: &Profile) -> Vec<String> {
         Cause::TooDeep => format!("the times of {number} calls, nested over 8,192 deep; is each region ended?"),
         Cause::ArgumentsDropped => format!("{number} arguments of regions: there was no room; give fewer or shorter ones"),
         Cause::CallsUnwritten => format!("{number} slices, though not their totals: the trace could not be written fast enough; use -o on a local disk"),
-        Cause::GpuDropped => format!("{number} kernels and copies: they had not finished when their process ended or began to use CUPTI, or the runtime's buffers were full; synchronize first"),
+        Cause::GpuDropped => format!("{number} kernels and copies: they were unfinished or not yet fetched when their process ended; synchronize, and let it exit"),
         Cause::RingOverwritten => {
             format!("samples in {number} damaged buffers: the program wrote over rprof's memory; check it with ASan")
         }

@@ -111,8 +111,11 @@ impl<'a> Ring<'a> {
         if used == 0 {
             self.control[BASE].store(head, Relaxed);
         }
-        let mut cells = self.cells_from(head);
-        record.encode(|word| cells.next().map_or((), |cell| cell.store(word, Relaxed)));
+        let mut at = self.index_of(head);
+        record.encode(|word| {
+            self.data.get(at).inspect(|cell| cell.store(word, Relaxed));
+            at = if at + 1 < self.data.len() { at + 1 } else { 0 };
+        });
         // Release: the collector that sees this head sees the words and the base.
         self.control[HEAD].store(head.wrapping_add(length), Release);
         true
@@ -133,10 +136,13 @@ impl<'a> Ring<'a> {
         if sane { Ok(()) } else { Err(Corrupt) }
     }
 
-    fn cells_from(&self, position: u64) -> impl Iterator<Item = &'a AtomicU64> + use<'a> {
+    fn index_of(&self, position: u64) -> usize {
         let offset = position.wrapping_sub(self.control[BASE].load(Relaxed));
-        let start = offset.checked_rem(self.data.len() as u64).unwrap_or(0) as usize;
-        self.data.get(start..).unwrap_or_default().iter().chain(self.data)
+        offset.checked_rem(self.data.len() as u64).unwrap_or(0) as usize
+    }
+
+    fn cells_from(&self, position: u64) -> impl Iterator<Item = &'a AtomicU64> + use<'a> {
+        self.data.get(self.index_of(position)..).unwrap_or_default().iter().chain(self.data)
     }
 }
 

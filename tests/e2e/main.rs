@@ -5,6 +5,7 @@
 mod support;
 
 mod counters;
+mod cuda;
 mod faults;
 mod gpus;
 mod launch;
@@ -28,6 +29,7 @@ fn main() {
         names::all,
         counters::all,
         gpus::all,
+        cuda::all,
         output::all,
         options::all,
         outside::all,

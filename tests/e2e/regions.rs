@@ -1,6 +1,6 @@
 //! Regions, ranges, marks and counters, from each language and from NVTX and ROCTx.
 
-use crate::support::{Outcome, PROJECT, Scratch, assert_has, tests};
+use crate::support::{CACHE, Outcome, PROJECT, Scratch, assert_has, tests};
 
 tests! {
     c_cpp_fortran_and_python_tell_the_same,
@@ -94,16 +94,31 @@ fn python_tasks_may_overlap(scratch: &Scratch) -> Outcome {
 }
 
 fn nvtx_works_with_no_gpu(scratch: &Scratch) -> Outcome {
-    let nvtx = "${XDG_CACHE_HOME:-$HOME/.cache}/rprof-dev/nvtx";
+    let nvtx = format!("{CACHE}/nvidia");
     scratch.needs("NVIDIA's NVTX, which scripts/test installs", &format!("test -d {nvtx}"))?;
     let source = format!("{PROJECT}/tests/workloads/regions/vendors/nvtx_ranges.c");
-    scratch.ok(&format!("gcc -I{nvtx}/nvidia/nvtx/include {source} -ldl; rprof run -o t -- ./a.out"));
-    let expected = ["between mark 1", "job range 1", "moment mark 1", "outer region 1", "solver:done mark 1"];
+    scratch.ok(&format!("gcc -I{nvtx}/nvidia/cu13/include {source} -ldl; rprof run -o t -- ./a.out"));
+    let expected = [
+        "between mark 1",
+        "job range 1",
+        "moment mark 1",
+        "outer region 1",
+        "solver:done mark 1",
+        "solver:sum region 1",
+    ];
     let expected = [&expected[..], &["solver:sweep range 1", "solver:sweep region 1", "wide é region 1"]].concat();
     assert_eq!(counts(scratch), expected);
     let [slices] = scratch.query("t", [SLICES]);
     let sweeps = ["solver:sweep 1 payload=-7", "solver:sweep 0 payload=-7", "solver:sweep 0", "between 1"];
-    assert_eq!(slices, [&["job 0", "outer 0", "wide é 1", "moment 2"][..], &sweeps, &["solver:done 0"]].concat());
+    assert_eq!(
+        slices,
+        [
+            &["job 0", "outer 0", "wide é 1", "moment 2"][..],
+            &sweeps,
+            &["solver:done 0", "solver:sum 0 rank=3,bytes=4096"]
+        ]
+        .concat()
+    );
 
     scratch.ok("LD_PRELOAD=$(rprof library) RPROF_OUTPUT=t ./a.out");
     assert_eq!(counts(scratch), expected);

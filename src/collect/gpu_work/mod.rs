@@ -7,6 +7,7 @@ mod kinds;
 mod totals;
 
 use super::roster::Member;
+use crate::perfetto::proto::loss::Cause;
 use crate::perfetto::proto::work::totals::Class;
 use crate::perfetto::proto::{trace_packet::Data, work};
 use crate::perfetto::{Counter, FrameId, Group, LaunchSlice, Stream, Thread, Unit, Writer};
@@ -79,6 +80,8 @@ struct Process {
     launches: FxHashMap<u64, Waiting>,
     held: Vec<Operation>,
     is_windowed: bool,
+    /// The start of the latest launch that has had work.
+    last_answered: u64,
 }
 
 #[derive(Default)]
@@ -153,9 +156,12 @@ impl GpuWork {
         self.shared.host.observe(thread, time, weight, is_running, frames);
     }
 
-    pub fn end_process(&mut self, pid: u32, writer: &mut Writer<Builder>) {
+    /// A process that exits tells of its own unfinished work. One that `was_killed` has lost that of its last launches.
+    pub fn end_process(&mut self, pid: u32, was_killed: bool, writer: &mut Writer<Builder>) {
         if let Some(mut process) = self.processes.remove(&pid) {
             process.join(pid, u64::MAX, &mut self.shared, writer);
+            let is_lost = |it: &&Waiting| was_killed && !it.has_work && it.launch.start > process.last_answered;
+            writer.lose(Cause::GpuDropped, process.launches.values().filter(is_lost).count() as u64);
             process.forget_launches(u64::MAX, &mut self.shared, writer);
         }
     }
@@ -204,7 +210,7 @@ impl Process {
             return;
         }
         let Some(used) = self.devices.get_mut(&operation.device) else {
-            return writer.lose(crate::perfetto::proto::loss::Cause::GpuDropped, 1);
+            return writer.lose(Cause::GpuDropped, 1);
         };
         let Device { totals, activity, known_as } = shared.devices.entry(used.member.number).or_default();
         if !std::mem::replace(&mut used.is_told, true) && known_as.insert(used.known_as.clone()) {
@@ -212,6 +218,7 @@ impl Process {
             writer.record(Data::GpuDevice(work::Device { number, label, name, known_as: used.known_as.clone() }));
         }
         let launch = waiting.as_ref().map(|waiting| &waiting.launch);
+        self.last_answered = self.last_answered.max(launch.map_or(0, |launch| launch.start));
         let shift = used.shift_for(operation.start, launch.map(|launch| launch.start));
         let (start, end) = (operation.start + shift, operation.end + shift);
         let kind = self.kinds.of(&operation.work, writer);

@@ -200,8 +200,8 @@ impl Process {
         self.store_totals(time, true, context);
         self.close_account(context);
         if self.image.gpu.has_any {
-            let number = self.number;
-            context.feed.push(move |recorder| recorder.gpu.end_process(number, &mut recorder.writer));
+            let (number, was_killed) = (self.number, !matches!(self.exit, Some((_, Some(_)))));
+            context.feed.push(move |recorder| recorder.gpu.end_process(number, was_killed, &mut recorder.writer));
         }
         self.threads.keys().copied().collect::<Vec<_>>().into_iter().for_each(|key| self.end_thread(key, context));
         self.inner_tids.clear();

@@ -14,6 +14,8 @@ use std::sync::{LazyLock, RwLock};
 use std::time::{Duration, Instant};
 
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+/// Where `scripts/test` puts what it installs, for a shell.
+pub const CACHE: &str = "${XDG_CACHE_HOME:-$HOME/.cache}/rprof-dev";
 /// No test should come near this, however busy the machine.
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -2,6 +2,8 @@
 //!
 //! A name in a domain becomes "domain:name". The handles of domains and of registered strings are interned [`Name`]s.
 
+mod payload;
+
 use super::bytes;
 use crate::preload::{journal, names, ranges, regions};
 use crate::wire::{Kind, MAX_NAME_BYTES, Name, Tally, Value};
@@ -37,7 +39,13 @@ enum Message {
 struct Event {
     domain: usize,
     message: Message,
-    payload: Option<Value<'static>>,
+    payload: Option<Payload>,
+}
+
+#[derive(Clone, Copy)]
+enum Payload {
+    Number(Value<'static>),
+    Structured(*const payload::Data),
 }
 
 impl Event {
@@ -57,7 +65,7 @@ impl Event {
             3 => Message::Registered(message),
             _ => nameless.message,
         };
-        let payload = match attributes.payload_type as u32 {
+        let number = match attributes.payload_type as u32 {
             1 | 2 => Some(Value::Integer(payload as i64)),
             3 => Some(Value::Real(f64::from_bits(payload))),
             4 => Some(Value::Integer((payload as u32).into())),
@@ -65,6 +73,9 @@ impl Event {
             6 => Some(Value::Real(f32::from_bits(payload as u32).into())),
             _ => None,
         };
+        // The upper half counts the structures, of which the first is taken.
+        let is_structured = attributes.payload_type as u32 == 0xdfbd_0009 && attributes.payload_type >> 32 > 0;
+        let payload = number.map(Payload::Number).or(is_structured.then_some(Payload::Structured(payload as _)));
         Self { domain, message, payload }
     }
 
@@ -104,6 +115,18 @@ impl Event {
         names::intern(kind, buffer.get(..length).unwrap_or_default())
     }
 
+    #[inline(always)]
+    fn describe(&self, mut set: impl FnMut(&[u8], Value)) {
+        match self.payload {
+            Some(Payload::Number(value)) => set(b"payload", value),
+            // SAFETY: the program vouches for the pointer.
+            Some(Payload::Structured(data)) => {
+                _ = unsafe { data.as_ref() }.and_then(|data| data.describe(self.domain, set))
+            }
+            None => {}
+        }
+    }
+
     fn mark(self) {
         let name = self.name(Kind::Mark);
         journal::with(|pen| pen.point(name, None));
@@ -111,7 +134,7 @@ impl Event {
 
     fn start(self) -> u64 {
         let range = ranges::start(self.name(Kind::Range));
-        self.payload.inspect(|value| ranges::detail(range, b"payload", *value));
+        self.describe(|key, value| ranges::detail(range, key, value));
         range
     }
 
@@ -122,7 +145,7 @@ impl Event {
         let push = |pen: journal::Pen| {
             let depth = pen.depth(Kind::Region);
             pen.begin(name);
-            self.payload.map(|value| pen.detail(Kind::Region, b"payload", value));
+            self.describe(|key, value| _ = pen.detail(Kind::Region, key, value));
             depth as c_int
         };
         journal::with(push).unwrap_or(0)
