@@ -119,8 +119,8 @@ impl Event {
     fn describe(&self, mut set: impl FnMut(&[u8], Value)) {
         match self.payload {
             Some(Payload::Number(value)) => set(b"payload", value),
-            // SAFETY: the program vouches for the pointer.
             Some(Payload::Structured(data)) => {
+                // SAFETY: the program vouches for the pointer.
                 _ = unsafe { data.as_ref() }.and_then(|data| data.describe(self.domain, set))
             }
             None => {}
