@@ -1,6 +1,6 @@
 //! Follows the GPU pollers: writes their tracks, keeps each card's totals, and finds which cards the job used.
 
-use super::counters::PERCENT;
+use super::counters::{BYTES_A_SECOND, PERCENT};
 use super::recorder::Feed;
 use super::tree::Tree;
 use super::{Waker, procfs};
@@ -21,7 +21,10 @@ static HAS_HOST_PIDS: LazyLock<bool> =
     LazyLock::new(|| std::fs::read_link("/proc/self/ns/pid").is_ok_and(|name| name.as_os_str() == "pid:[4026531836]"));
 
 struct Running {
+    backend: Backend,
     poller: Poller,
+    /// Reports that wait for NVML's list, as other vendors' cards are numbered after its.
+    held: Vec<Report>,
     /// For each of its cards, the place in the run's list.
     places: Option<Vec<usize>>,
     heard: u64,
@@ -54,6 +57,7 @@ pub struct Gpus {
     running: Vec<Running>,
     gpus: Vec<Gpu>,
     attended: u64,
+    awaits_nvml: bool,
 }
 
 fn counter(metric: Metric, is_apu: bool) -> Counter {
@@ -69,8 +73,19 @@ fn counter(metric: Metric, is_apu: bool) -> Counter {
         Metric::Clock => Counter::new("Clock", megahertz),
         Metric::MemoryClock => Counter::new("Memory clock", megahertz),
         Metric::Throttled => Counter::new("Throttled", PERCENT),
+        Metric::SmActive => Counter::new("SM active", PERCENT),
+        Metric::TensorActive => Counter::new("Tensor active", PERCENT),
+        Metric::DramBandwidth => Counter::new("DRAM bandwidth", PERCENT),
+        Metric::NvlinkReceived => Counter::new("NVLink received", BYTES_A_SECOND),
+        Metric::NvlinkSent => Counter::new("NVLink sent", BYTES_A_SECOND),
         Metric::XccBusy(xcc) => Counter { name: format!("XCC {xcc} busy").into(), unit: PERCENT },
     }
+}
+
+/// Why the work of a process that loads this library is not traced, if that is so.
+pub fn untraced_by(library: &std::path::Path) -> Option<&'static str> {
+    let is_level_zero = library.file_name()?.as_encoded_bytes().starts_with(b"libze_intel_gpu.so");
+    is_level_zero.then_some("Level Zero is not followed; for SYCL, ONEAPI_DEVICE_SELECTOR=opencl:gpu uses OpenCL")
 }
 
 impl Gpus {
@@ -83,7 +98,15 @@ impl Gpus {
             Ok(poller) => {
                 waker.watch(poller.output());
                 tree.helpers.insert(poller.pid());
-                self.running.push(Running { poller, places: None, heard: clock::now(), pace: 0 });
+                self.awaits_nvml |= backend == Backend::Nvml;
+                self.running.push(Running {
+                    backend,
+                    poller,
+                    held: Vec::new(),
+                    places: None,
+                    heard: clock::now(),
+                    pace: 0,
+                });
             }
             Err(error) => tree.context.feed.note(format!("no {} counters: {error:#}", backend.name())),
         }
@@ -100,12 +123,13 @@ impl Gpus {
                 self.running.push(running);
                 continue;
             }
+            self.awaits_nvml &= running.backend != Backend::Nvml;
             if open {
                 running.poller.kill();
             }
             // One that found no cards, or has said why it cannot, has simply finished.
             if running.places.as_ref().is_none_or(|places| !places.is_empty()) {
-                let (backend, fate) = (running.poller.backend, if open { "stopped answering" } else { "crashed" });
+                let (backend, fate) = (running.backend, if open { "stopped answering" } else { "crashed" });
                 let sequel = backend
                     .fallback()
                     .map_or("its tracks end there".into(), |next| format!("later readings are from {}", next.name()));
@@ -122,14 +146,20 @@ impl Gpus {
             let silence = clock::now() - std::mem::replace(&mut running.heard, clock::now());
             running.pace = silence.max(running.pace / 2);
         }
-        for report in reports {
+        running.held.extend(reports);
+        if self.awaits_nvml && running.backend != Backend::Nvml && open {
+            return open;
+        }
+        for report in std::mem::take(&mut running.held) {
+            self.awaits_nvml &= running.backend != Backend::Nvml;
             match report {
+                Report::Devices(devices) => tree.context.roster.number(devices),
                 Report::Cards(cards) => {
                     running.places = Some(cards.into_iter().map(|card| self.place_of(card, tree)).collect())
                 }
                 Report::Failed(reason) => {
                     running.places = Some(Vec::new());
-                    tree.context.feed.note(format!("no {} counters: {reason}", running.poller.backend.name()));
+                    tree.context.feed.note(format!("no {} counters: {reason}", running.backend.name()));
                 }
                 Report::Reading { card, time, metrics, clients } => {
                     if let Some(place) = running.places.as_ref().and_then(|places| places.get(card)) {
@@ -146,7 +176,7 @@ impl Gpus {
             self.gpus.iter().position(|gpu| gpu.card.pci_address == card.pci_address).unwrap_or(self.gpus.len());
         if place == self.gpus.len() {
             let Card { name, pci_address, memory_total, is_apu, .. } = card.clone();
-            let member = tree.context.roster.card(&pci_address, &name);
+            let member = tree.context.roster.card(&card);
             let totals = proto::Gpu {
                 index: member.number,
                 name,
@@ -187,6 +217,7 @@ impl Gpus {
 
     pub fn finish(&mut self, tree: &mut Tree) {
         let deadline = clock::now() + END_PATIENCE;
+        self.awaits_nvml = false;
         self.running.iter_mut().for_each(|running| running.poller.ask_for_last_reading());
         for mut running in std::mem::take(&mut self.running) {
             // A run that ends before the library has even started is not kept waiting for it.

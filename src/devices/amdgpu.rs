@@ -1,13 +1,14 @@
 //! AMD GPUs through the driver's own files, which works with any ROCm release or none.
 
+use super::device::{self, AMD};
 use super::gpu_metrics::Layout;
-use super::{Backend, Card, Client, Metric, Metrics, Source, fill};
+use super::sysfs::{number, text};
+use super::{Backend, Card, Client, Metric, Metrics, Source, fill, kfd};
 use crate::sys::entries;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub const UNNAMED: &str = "AMD GPU";
-const KFD: &str = "/sys/class/kfd/kfd";
 /// The PCI device ids of the MI300A, and of its virtual function.
 const MI300A: [&str; 2] = ["0x74a0", "0x74b4"];
 
@@ -22,47 +23,67 @@ struct Device {
 
 pub struct Amdgpu(Vec<Device>);
 
-fn text(path: impl AsRef<Path>) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+/// Each card's PCI address and folder, by address.
+fn folders() -> impl Iterator<Item = (String, PathBuf)> {
+    let with_address =
+        |folder: PathBuf| Some((folder.file_name()?.to_str().filter(|name| name.contains(':'))?.to_owned(), folder));
+    entries("/sys/bus/pci/drivers/amdgpu").into_iter().filter_map(with_address)
 }
 
-fn number(path: impl AsRef<Path>) -> Option<u64> {
-    text(path)?.parse().ok()
-}
-
-/// The address of a card, from its domain and a bus and device word whose function bits may number a partition.
-pub fn pci_address(domain: u64, location: u64) -> String {
-    format!("{domain:04x}:{:02x}:{:02x}.0", location >> 8 & 0xff, location >> 3 & 0x1f)
-}
-
-/// Each compute node's card, its id, and whether it has CPU cores too.
-fn kfd_nodes() -> Vec<(String, u64, bool)> {
-    let node = |folder: PathBuf| {
-        let properties = text(folder.join("properties"))?;
-        let property = |name| properties.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
-        let address = pci_address(property("domain ").unwrap_or(0), property("location_id ")?);
-        Some((address, number(folder.join("gpu_id")).filter(|id| *id != 0)?, property("cpu_cores_count ") > Some(0)))
+/// The cards in ROCm-SMI's order, without those of other jobs.
+pub fn describe(with_caches: bool) -> Vec<device::Device> {
+    let (nodes, withholds_some) = (kfd::nodes(), kfd::withholds_some());
+    let describe = |(address, folder): (String, PathBuf)| {
+        let name = text(folder.join("product_name"));
+        let own = nodes.iter().filter(|node| node.card == address);
+        let mut parts: Vec<_> =
+            own.map(|node| device::Device { name: name.clone(), ..node.describe(with_caches) }).collect();
+        if parts.is_empty() && withholds_some {
+            return None;
+        }
+        let sum = |of: fn(&device::Device) -> Option<u64>| parts.iter().filter_map(of).reduce(u64::saturating_add);
+        let mut card = device::Device {
+            name,
+            vendor: Some(AMD.into()),
+            // The driver that comes with the kernel has no version of its own.
+            driver_version: text("/sys/module/amdgpu/version").or_else(|| text("/proc/sys/kernel/osrelease")),
+            compute_units: sum(|part| part.compute_units),
+            xccs: sum(|part| part.xccs),
+            memory_bytes: number(folder.join("mem_info_vram_total")).filter(|bytes| *bytes > 0),
+            numa_node: number(folder.join("numa_node")),
+            pci_address: Some(address),
+            ..Default::default()
+        };
+        let modes = ["current_compute_partition", "current_memory_partition"].map(|file| folder.join(file));
+        card.partition_mode = modes.iter().filter_map(text).reduce(|compute, memory| format!("{compute}/{memory}"));
+        if parts.len() > 1 {
+            card.absorb(device::Device { kfd_node: None, memory_bytes: None, ..parts[0].clone() });
+            card.sub_devices = parts;
+        } else if let Some(whole) = parts.pop() {
+            card.absorb(whole);
+        }
+        Some(card)
     };
-    entries(format!("{KFD}/topology/nodes")).into_iter().filter_map(node).collect()
+    folders().filter_map(describe).collect()
 }
 
 impl Amdgpu {
     pub fn open() -> Self {
-        let nodes = kfd_nodes();
-        let device = |folder: PathBuf| {
-            let pci_address = folder.file_name()?.to_str().filter(|name| name.contains(':'))?.to_owned();
-            let own = || nodes.iter().filter(|(address, ..)| *address == pci_address);
+        let nodes = kfd::nodes();
+        let device = |(pci_address, folder): (String, PathBuf)| {
+            let own = || nodes.iter().filter(|node| node.card == pci_address);
             // Table formats 2 and 3 are those of desktop and laptop APUs, which have no memory of their own to load.
             let is_apu = MI300A.contains(&&*text(folder.join("device"))?)
-                || own().any(|(.., has_cpu)| *has_cpu)
+                || own().any(kfd::Node::has_cpu_cores)
                 || !folder.join("mem_busy_percent").exists()
                     && fs::read(folder.join("gpu_metrics")).is_ok_and(|table| table.get(2) > Some(&1));
-            let kfd_ids = own().map(|(_, id, _)| *id).collect();
+            let kfd_ids = own().map(|node| node.gpu_id).collect();
             let card = Card {
                 name: text(folder.join("product_name")).unwrap_or(UNNAMED.into()),
                 memory_total: number(folder.join(if is_apu { "mem_info_gtt_total" } else { "mem_info_vram_total" })),
                 source: Backend::Amdgpu.name().into(),
                 pci_address,
+                uuid: None,
                 is_apu,
                 device_file: None,
             };
@@ -74,7 +95,7 @@ impl Amdgpu {
                 residency: None,
             })
         };
-        Self(entries("/sys/bus/pci/drivers/amdgpu").into_iter().filter_map(device).collect())
+        Self(folders().filter_map(device).collect())
     }
 
     /// Any other reading would wake a sleeping card, and be falsely high.
@@ -134,6 +155,6 @@ impl Source for Amdgpu {
             (memory > MERELY_OPEN || has_queue())
                 .then_some(Client { pid, memory: Some(memory).filter(|bytes| *bytes > 0) })
         };
-        entries(format!("{KFD}/proc")).into_iter().filter_map(client).collect()
+        entries(format!("{}/proc", kfd::ROOT)).into_iter().filter_map(client).collect()
     }
 }

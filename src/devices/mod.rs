@@ -1,12 +1,20 @@
-//! Device-wide GPU counters, from every vendor behind one trait.
+//! The machine's devices: what each is ([`survey`], [`registry`]), and GPU counters from every vendor behind one trait.
 //!
-//! Vendor libraries can abort or stall, so they are only ever called in the child process of [`poller`].
+//! Vendor libraries can abort or stall, so they are only ever called in a child process; see [`poller`].
 
+mod accel;
 mod amdgpu;
+mod cpus;
+pub mod device;
 mod gpu_metrics;
+mod kfd;
 mod nvml;
 pub mod poller;
+pub mod registry;
 mod rocm_smi;
+mod runtimes;
+pub mod survey;
+mod sysfs;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -19,6 +27,7 @@ pub struct Card {
     pub name: String,
     /// As in `0000:c1:00.0`.
     pub pci_address: String,
+    pub uuid: Option<String>,
     pub source: String,
     pub memory_total: Option<u64>,
     /// Memory is the system's (GTT), and power includes the CPU's.
@@ -49,6 +58,15 @@ pub enum Metric {
     Throttled,
     /// Percent, for one compute die of an MI300.
     XccBusy(u8),
+    /// Percent of the multiprocessors that had work, since the last reading.
+    SmActive,
+    /// Percent of the time in which the multiprocessors did tensor operations.
+    TensorActive,
+    /// Percent of the memory's peak bandwidth.
+    DramBandwidth,
+    /// Bytes a second, over all links.
+    NvlinkReceived,
+    NvlinkSent,
 }
 
 /// Any metric may be missing.
@@ -63,6 +81,10 @@ pub struct Client {
 
 pub trait Source {
     fn cards(&self) -> Vec<Card>;
+    /// Its cards in full, if the kernel's own files do not tell of them.
+    fn devices(&self) -> Vec<device::Device> {
+        Vec::new()
+    }
     /// Adds to `metrics` those of a card's that it lacks.
     fn read(&mut self, card: usize, metrics: &mut Metrics);
     fn clients(&mut self, _card: usize) -> Vec<Client> {

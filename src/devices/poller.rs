@@ -1,5 +1,6 @@
 //! A child process that reads one vendor's GPUs and prints what it finds, a line of JSON at a time.
 
+use super::device::Device;
 use super::{Backend, Card, Client, Metric, Metrics};
 use crate::sys::clock::{self, Cpu, MILLISECOND, SECOND};
 use anyhow::Result;
@@ -21,7 +22,9 @@ pub const SUBCOMMAND: &str = "poll-gpus";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// Comes first, and numbers the cards.
+    /// Comes first: what the library knows of each device.
+    Devices(Vec<Device>),
+    /// Numbers the cards for the readings.
     Cards(Vec<Card>),
     Reading {
         card: usize,
@@ -32,15 +35,19 @@ pub enum Report {
     Failed(String),
 }
 
+pub(super) fn send(report: Report) -> Result<()> {
+    // A vendor library may have left a line of its own unfinished.
+    Ok(writeln!(std::io::stdout(), "\n{}", serde_json::to_string(&report)?)?)
+}
+
 /// The child's side. It takes a last reading and returns when its standard input closes.
 pub fn serve(backend: Backend) -> Result<()> {
-    let send =
-        |report: Report| Ok::<_, anyhow::Error>(writeln!(std::io::stdout(), "{}", serde_json::to_string(&report)?)?);
     let mut source = match backend.open() {
         Ok(source) => source,
         Err(error) => return send(Report::Failed(format!("{error:#}"))),
     };
     let (cards, start, mut last, mut next_slow) = (source.cards(), clock::now(), false, 0);
+    send(Report::Devices(source.devices()))?;
     send(Report::Cards(cards.clone()))?;
     while !cards.is_empty() {
         let spent = || clock::read(Cpu::Exact.of_process(0)).unwrap_or(0);
@@ -70,7 +77,6 @@ pub fn serve(backend: Backend) -> Result<()> {
 
 /// The parent's side.
 pub struct Poller {
-    pub backend: Backend,
     child: Child,
     output: BufReader<ChildStdout>,
     line: Vec<u8>,
@@ -78,14 +84,18 @@ pub struct Poller {
 
 impl Poller {
     pub fn start(backend: Backend) -> Result<Self> {
-        let name = backend.to_possible_value().map(|value| value.get_name().to_owned());
+        Self::spawn(SUBCOMMAND, backend)
+    }
+
+    pub(super) fn spawn(subcommand: &str, subject: impl ValueEnum) -> Result<Self> {
+        let name = subject.to_possible_value().map(|value| value.get_name().to_owned());
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("rprof").arg(SUBCOMMAND).args(name).env_remove("LD_PRELOAD").process_group(0);
+        command.arg0("rprof").arg(subcommand).args(name).env_remove("LD_PRELOAD").process_group(0);
         // ROCm-SMI 5 complains on every poll of a sensor that is not there.
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let output = child.stdout.take().expect("it was piped");
         fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self { backend, child, output: BufReader::new(output), line: Vec::new() })
+        Ok(Self { child, output: BufReader::new(output), line: Vec::new() })
     }
 
     pub fn pid(&self) -> u32 {
@@ -111,7 +121,7 @@ impl Poller {
     /// Waits until there is something to receive, or until `deadline`.
     pub fn wait(&self, deadline: u64) -> bool {
         let left = deadline.saturating_sub(clock::now()) / MILLISECOND;
-        poll(&mut [PollFd::new(self.output(), PollFlags::POLLIN)], left as u16) == Ok(1)
+        poll(&mut [PollFd::new(self.output(), PollFlags::POLLIN)], left.min(60_000) as u16) == Ok(1)
     }
 
     pub fn ask_for_last_reading(&mut self) {
@@ -121,5 +131,14 @@ impl Poller {
     /// For a child that is known to be there still: whoever reaps children frees its pid.
     pub fn kill(&mut self) {
         let _ = self.child.kill();
+    }
+
+    /// Kills the child and reaps it, unless it is stuck in the driver.
+    pub(super) fn dismiss(mut self) {
+        self.kill();
+        let deadline = clock::now() + SECOND;
+        while self.child.try_wait().is_ok_and(|status| status.is_none()) && clock::now() < deadline {
+            std::thread::sleep(std::time::Duration::from_micros(200));
+        }
     }
 }

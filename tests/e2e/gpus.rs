@@ -17,7 +17,7 @@ tests! {
     nvml_agrees_with_nvidia_smi,
 }
 
-const ROCM_7: &str = "export ROCM_PATH=${XDG_CACHE_HOME:-~/.cache}/rprof-dev/rocm-smi-7.0.2;";
+pub const ROCM_7: &str = "export ROCM_PATH=${XDG_CACHE_HOME:-~/.cache}/rprof-dev/rocm-smi-7.0.2;";
 /// An empty file over each system copy of the library.
 const NO_LIBRARY: &str = "for library in $(find /usr/lib /opt/rocm* -type f -name 'librocm_smi64.so*' 2>&-); do mount --bind /dev/null $library; done;";
 
@@ -25,10 +25,7 @@ const NO_LIBRARY: &str = "for library in $(find /usr/lib /opt/rocm* -type f -nam
 fn start(scratch: &Scratch, cards: &str, setup: &str) -> Result<Running, String> {
     scratch.needs("a mount namespace", "fake-amdgpu -- true")?;
     if setup.contains(ROCM_7) {
-        scratch.needs(
-            "ROCm-SMI 7 from conda-forge (scripts/test installs it with micromamba)",
-            &format!("{ROCM_7} test -d $ROCM_PATH"),
-        )?;
+        needs_rocm_7(scratch)?;
     }
     std::fs::write(scratch.path("job"), format!("{setup} exec rprof run -o t -- sh")).unwrap();
     Ok(scratch.start(&format!("exec unshare -r fake-amdgpu {cards} -- bash job")))
@@ -43,7 +40,7 @@ fn wait_for(scratch: &Scratch, reached: impl Fn(&Gpu) -> bool) {
 }
 
 /// By card and counter: its successive values.
-fn tracks(scratch: &Scratch) -> BTreeMap<String, String> {
+pub fn tracks(scratch: &Scratch) -> BTreeMap<String, String> {
     let [rows] = scratch.query("t", ["select name, group_concat(printf('%g', value), ' ') from (select g.name || '/' || t.name name, value \
         from counter join track t on t.id = track_id join track g on g.id = t.parent_id where g.name like 'GPU%' order by ts) group by 1"]);
     rows.iter()
@@ -91,6 +88,13 @@ fn check_values(scratch: &Scratch, setup: &str, source: &str) -> Outcome {
 
 fn rocm_smi_7_gives_the_values_that_are_set(scratch: &Scratch) -> Outcome {
     check_values(scratch, ROCM_7, "ROCm-SMI 6 or later")
+}
+
+pub fn needs_rocm_7(scratch: &Scratch) -> Outcome {
+    scratch.needs(
+        "ROCm-SMI 7 from conda-forge (scripts/test installs it with micromamba)",
+        &format!("{ROCM_7} test -d $ROCM_PATH"),
+    )
 }
 
 fn needs_rocm_5(scratch: &Scratch) -> Outcome {

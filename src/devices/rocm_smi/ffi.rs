@@ -56,6 +56,11 @@ impl Library {
         get!(self, "rsmi_dev_pci_id_get"(device => u32) -> u64 = 0)
     }
 
+    /// From ROCm 6.1.
+    pub fn kfd_node(&self, device: u32) -> Option<u32> {
+        get!(self, "rsmi_dev_node_id_get"(device => u32) -> u32 = 0)
+    }
+
     pub fn name(&self, device: u32) -> Option<String> {
         let name = get!(self, "rsmi_dev_name_get"(device => u32) -> [u8; 256] = [0; 256], 255 => usize)?;
         Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())

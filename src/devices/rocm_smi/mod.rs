@@ -2,8 +2,9 @@
 
 mod ffi;
 
+use super::device::{self, AMD, Device, Handle};
 use super::gpu_metrics::Layout;
-use super::{Backend, Card, Metric, Metrics, Source, amdgpu, fill};
+use super::{Backend, Card, Metric, Metrics, Source, amdgpu, fill, kfd};
 use crate::sys::{elf::field, entries};
 use anyhow::{Context, Result};
 use ffi::Library;
@@ -16,8 +17,8 @@ pub struct RocmSmi {
     devices: Vec<(u32, Card)>,
 }
 
-/// The user's ROCm first, then the loader's path, then the usual places.
-fn candidates() -> impl Iterator<Item = PathBuf> {
+/// Where one of ROCm's libraries may be: the user's ROCm first, then the loader's path, then the usual places.
+pub fn candidates(library: &'static str) -> impl Iterator<Item = PathBuf> {
     let chosen = |variable| std::env::var_os(variable).map(|root| PathBuf::from(root).join("lib"));
     let versioned = |folder: &str, start: &'static str| {
         let matches =
@@ -32,33 +33,63 @@ fn candidates() -> impl Iterator<Item = PathBuf> {
         Some("/opt/rocm/rocm_smi/lib".into()),
     ];
     let folders = fixed.into_iter().flatten().chain(versioned("/opt/rocm", "core")).chain(versioned("/opt", "rocm-"));
-    folders.flat_map(|folder| {
-        ["", ".1", ".7", ".6", ".5"].map(|version| folder.join(format!("librocm_smi64.so{version}")))
+    folders.flat_map(move |folder| {
+        ["", ".1", ".7", ".6", ".5"].map(|version| folder.join(format!("{library}.so{version}")))
     })
 }
 
 impl RocmSmi {
     pub fn open() -> Result<Self> {
+        Self::find()?.context("librocm_smi64.so was not found")
+    }
+
+    /// `None` if it is not installed.
+    pub fn find() -> Result<Option<Self>> {
         let load = |path: PathBuf| match Library::load(path.as_os_str()) {
             Err(error) if error.is::<libloading::Error>() => None,
             loaded => Some(loaded),
         };
-        let library = candidates().find_map(load).context("librocm_smi64.so was not found")??;
+        let Some(library) = candidates("librocm_smi64").find_map(load).transpose()? else { return Ok(None) };
         let is_6_or_later = library.is_6_or_later();
         let mut devices: Vec<(u32, Card)> = Vec::new();
         for device in 0..library.device_count().context("ROCm-SMI cannot count its devices")? {
             let Some(id) = library.pci_id(device) else { continue };
-            let pci_address = amdgpu::pci_address(id >> 32, id);
+            let pci_address = kfd::card_address(id >> 32, id);
             if devices.iter().all(|(_, card)| card.pci_address != pci_address) {
                 let name = library.name(device).unwrap_or(amdgpu::UNNAMED.into());
                 let source = format!("{} {}", Backend::RocmSmi.name(), if is_6_or_later { "6 or later" } else { "5" });
                 devices.push((
                     device,
-                    Card { name, pci_address, source, memory_total: None, is_apu: false, device_file: None },
+                    Card {
+                        name,
+                        pci_address,
+                        uuid: None,
+                        source,
+                        memory_total: None,
+                        is_apu: false,
+                        device_file: None,
+                    },
                 ));
             }
         }
-        Ok(Self { library, is_6_or_later, devices })
+        Ok(Some(Self { library, is_6_or_later, devices }))
+    }
+
+    /// Its own numbering, in which later releases count each partition.
+    pub fn describe(&self) -> Vec<Device> {
+        let describe = |index| {
+            let id = self.library.pci_id(index)?;
+            Some(Device {
+                // For a card that it does not know, it gives the device id.
+                name: self.library.name(index).filter(|name| !name.is_empty() && !name.starts_with("0x")),
+                vendor: Some(AMD.into()),
+                pci_address: Some(device::pci_address(id >> 32, id)),
+                kfd_node: self.library.kfd_node(index).map(u64::from),
+                handles: vec![Handle::new(Backend::RocmSmi.name(), index)],
+                ..Device::default()
+            })
+        };
+        (0..self.library.device_count().unwrap_or(0)).filter_map(describe).collect()
     }
 
     fn megahertz(&self, device: u32, clock: u32) -> Option<f64> {
