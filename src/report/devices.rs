@@ -76,13 +76,13 @@ fn facts(device: &Device) -> [(&'static str, Vec<String>); 10] {
     let parts = Some(device.sub_devices.len() as u64).filter(|parts| *parts > 0);
     [
         ("Vendor", some(&[device.vendor.clone(), driver])),
-        ("Architecture", some(&[device.architecture.clone()])),
+        ("Architecture", Vec::from_iter(device.architecture.clone())),
         ("Compute", some(&[device.compute_units.map(units), device.xccs.map(|xccs| count(xccs, "XCC", "XCCs"))])),
         ("Memory", some(&[device.memory_bytes.map(bytes)])),
         ("Caches", device.caches.iter().map(cache).collect()),
         ("Aspects", device.aspects.iter().map(|it| aspect(*it).into()).collect()),
         ("Place", some(&place)),
-        ("UUID", some(&[device.uuid.clone()])),
+        ("UUID", Vec::from_iter(device.uuid.clone())),
         ("Known as", device.handles.iter().map(handle).collect()),
         ("Partitions", some(&[device.partition_mode.clone(), parts.map(|it| count(it, "sub-device", "sub-devices"))])),
     ]

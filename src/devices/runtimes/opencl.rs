@@ -49,8 +49,8 @@ pub fn devices() -> Result<Vec<Device>> {
             platform => usize, PLATFORM_NAME => u32, 1023 => usize, name.as_mut_ptr() => *mut u8, 0 => usize));
         call!(library, "clGetDeviceIDs"(platform => usize, TYPE_ALL => u64,
             MOST as u32 => u32, ids.as_mut_ptr() => *mut usize, &raw mut count => *mut u32));
-        for id in ids.into_iter().take(count as usize) {
-            let handle = Handle { platform: text(&name), ..Handle::new("OpenCL", found.len() as u32) };
+        for (index, id) in (0..count).zip(ids) {
+            let handle = Handle { platform: text(&name), ..Handle::new("OpenCL", index) };
             found.push(Subject { library, id }.describe(handle));
         }
     }
