@@ -146,13 +146,14 @@ fn only_the_jobs_gpus_are_in_the_summary(scratch: &Scratch) -> Outcome {
     let summary = running.finish().err;
     let lines: Vec<_> = summary.lines().filter(|line| line.contains("GPU")).collect();
     assert!(
-        lines.len() == 3
+        lines.len() == 4
             && lines[0].starts_with("  GPU 1 AMD Instinct MI210: 38% busy")
             && !lines[0].contains("shared"),
         "{summary}"
     );
     assert_has(lines[1], &["GPU 2", "(shared with other processes; this job held 1.0 GiB)"]);
     assert_has(lines[2], &["1 other GPU not used by this job"]);
+    assert_has(lines[3], &["GPU kernels not traced"]);
     Ok(())
 }
 
