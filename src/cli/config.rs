@@ -51,7 +51,8 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Options> {
         _ => anyhow!("{}; see --help", one_line(&error)),
     })?;
     let chosen = matches.subcommand_name().unwrap_or_default();
-    if !["doctor", "library", crate::devices::poller::SUBCOMMAND].contains(&chosen) {
+    if !["doctor", "library", crate::devices::poller::SUBCOMMAND, crate::devices::survey::SUBCOMMAND].contains(&chosen)
+    {
         values?;
         bad_variables
             .into_iter()

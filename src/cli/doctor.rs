@@ -140,7 +140,7 @@ fn try_gpus(backend: Backend) -> Verdict {
                     Report::Reading { card, .. } if found.as_ref().is_some_and(|cards| card + 1 == cards.len()) => {
                         return found.context("no cards");
                     }
-                    Report::Reading { .. } => {}
+                    Report::Reading { .. } | Report::Devices(_) => {}
                     Report::Failed(reason) => bail!("{reason}"),
                 }
             }

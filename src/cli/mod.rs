@@ -1,6 +1,7 @@
 //! The command line: its options, their other sources, and one file for each command.
 
 mod config;
+mod devices;
 mod doctor;
 mod open;
 mod options;
@@ -56,6 +57,8 @@ fn perform(action: Action) -> Result<u8> {
         Action::Report(options) => report::run(options)?,
         Action::Open(open) => open::run(&open)?,
         Action::Library => writeln!(std::io::stdout(), "{}", library::install_standalone()?.display())?,
+        Action::Devices(options) => devices::run(options)?,
+        Action::DescribeDevices { library } => crate::devices::survey::answer(library)?,
         Action::PollGpus { backend } => poller::serve(backend)?,
     }
     Ok(0)

@@ -1,6 +1,6 @@
 //! Every option, declared once. [`super::config`] makes each a variable and a key of `rprof.toml` as well.
 
-use crate::devices::{Backend, poller};
+use crate::devices::{Backend, poller, survey};
 use crate::report::View;
 use crate::wire::Source;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
@@ -54,6 +54,8 @@ pub enum Action {
     Report(Report),
     /// Show a trace in the Perfetto UI
     Open(Open),
+    /// List this machine's CPUs, GPUs and other accelerators
+    Devices(super::devices::Devices),
     /// Say what works on this machine, and how to mend what does not
     Doctor,
     /// Print the path of a library that profiles any program it is preloaded into
@@ -68,6 +70,8 @@ pub enum Action {
     },
     #[command(name = poller::SUBCOMMAND, hide = true)]
     PollGpus { backend: Backend },
+    #[command(name = survey::SUBCOMMAND, hide = true)]
+    DescribeDevices { library: survey::Library },
 }
 
 pub const TOP: usize = 10;

@@ -58,6 +58,8 @@ pub struct Files {
     numbers: u32,
     uses: u64,
     copied: u64,
+    /// Why GPU work is not traced, going by a library that has been loaded; until it is recorded.
+    pub untraced: Option<&'static str>,
 }
 
 fn open(path: &Path) -> Option<File> {
@@ -169,6 +171,7 @@ impl Files {
     ) -> Rc<Module> {
         self.numbers = self.numbers % Frame::MAX_MODULE + 1;
         self.copied += copied;
+        self.untraced = super::gpus::untraced_by(&path).or(self.untraced);
         let binary = binary.map(Arc::new);
         let module = Rc::new(Module {
             number: self.numbers,

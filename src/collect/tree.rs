@@ -131,6 +131,9 @@ impl Tree {
 
     fn store_capture(&mut self, now: u64, is_last: bool, is_all: bool) {
         capture::store(now, is_last, &mut self.context);
+        if let Some(reason) = self.context.files.untraced.take() {
+            self.context.feed.record(crate::perfetto::proto::trace_packet::Data::GpuUntraced(reason.into()));
+        }
         self.context.feed.push(move |recorder| recorder.checkpoint(now, is_all));
     }
 

@@ -37,7 +37,10 @@ fn findings(profile: &Profile, width: usize) -> Vec<String> {
             duration(time)
         ));
     }
-    let untraced = profile.gpus.iter().any(|gpu| gpu.usage() == Use::Used && !work.devices.contains_key(&gpu.index));
+    // A partition or MIG instance has its card's label, a dot and its own index.
+    let has_work =
+        |gpu: &Gpu| work.devices.values().any(|it| it.label.split('.').next() == Some(&format!("GPU {}", gpu.index)));
+    let untraced = profile.gpus.iter().any(|gpu| gpu.usage() == Use::Used && !has_work(gpu));
     let mut reasons: Vec<_> = work.untraced.iter().map(|reason| plain(reason)).collect();
     reasons.sort();
     reasons.dedup();
@@ -45,6 +48,7 @@ fn findings(profile: &Profile, width: usize) -> Vec<String> {
         reasons.push("no work came by CUDA, HIP or OpenCL while it was captured; other APIs are not followed".into());
     }
     let is_relevant = untraced
+        || reasons.iter().any(|reason| reason.starts_with("Level Zero"))
         || profile.gpus.is_empty()
         || !work.devices.is_empty()
         || profile.gpus.iter().any(|gpu| gpu.usage() == Use::Active);

@@ -1,5 +1,6 @@
 //! Turns a profile into answers.
 
+pub mod devices;
 mod gpu;
 mod summary;
 mod table;

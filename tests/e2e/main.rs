@@ -6,6 +6,7 @@ mod support;
 
 mod counters;
 mod cuda;
+mod devices;
 mod faults;
 mod gpus;
 mod launch;
@@ -29,6 +30,7 @@ fn main() {
         names::all,
         counters::all,
         gpus::all,
+        devices::all,
         cuda::all,
         output::all,
         options::all,

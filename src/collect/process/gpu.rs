@@ -54,7 +54,7 @@ impl Process {
                     Api::Hip => "HIP",
                     Api::OpenCl => "OpenCL",
                 };
-                let member = context.roster.join(&identity, name);
+                let member = context.roster.join(handle.api, &identity, name);
                 return Some(Item::Device(handle, member, format!("{api} device {}", handle.index)));
             }
             Some(Record::Launch(launch)) => {
