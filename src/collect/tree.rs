@@ -123,17 +123,20 @@ impl Tree {
     }
 
     /// Stores every exact total, as of one moment.
-    pub fn store_totals(&mut self) {
+    pub fn store_totals(&mut self, is_saving: bool) {
         let now = clock::now();
         self.processes.values_mut().for_each(|process| process.store_totals(now, false, &mut self.context));
         self.processes.values_mut().for_each(|process| process.store_lives(now, &mut self.context));
-        self.store_capture(now, false);
+        self.store_capture(now, false, is_saving && !self.context.capture.is_open);
     }
 
-    fn store_capture(&mut self, now: u64, is_last: bool) {
+    fn store_capture(&mut self, now: u64, is_last: bool, is_all: bool) {
         self.context.waiting.store_pools(now, &mut self.context.feed);
         capture::store(now, is_last, &mut self.context);
-        self.context.feed.push(move |recorder| recorder.checkpoint(now));
+        if let Some(reason) = self.context.files.untraced.take() {
+            self.context.feed.record(crate::perfetto::proto::trace_packet::Data::GpuUntraced(reason.into()));
+        }
+        self.context.feed.push(move |recorder| recorder.checkpoint(now, is_all));
     }
 
     /// Tells whether any ring is filling so fast that it should be drained sooner.
@@ -325,7 +328,7 @@ impl Tree {
         }
         self.pids().into_iter().for_each(|pid| self.end(pid));
         self.steer(false);
-        self.store_capture(clock::now(), true);
+        self.store_capture(clock::now(), true, true);
         (self.context.totals, self.context.feed)
     }
 }

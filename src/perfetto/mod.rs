@@ -5,6 +5,7 @@ mod calls;
 mod chart;
 mod cut;
 mod file;
+mod gpu;
 mod output;
 pub mod proto;
 mod reader;
@@ -15,6 +16,7 @@ mod writer;
 
 pub use calls::Call;
 pub use file::TraceFile;
+pub use gpu::{LaunchSlice, Stream};
 pub use output::{Observer, annotate};
 pub use reader::{Ending, read};
 pub use rewrite::Edits;

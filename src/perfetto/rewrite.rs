@@ -26,6 +26,10 @@ fn callstacks(data: &Data) -> Vec<u64> {
         Data::EventShare(share) => share.callstack_iid.into_iter().collect(),
         Data::HeapReading(reading) => reading.stacks.iter().filter_map(|stack| stack.callstack_iid).collect(),
         Data::Account(it) => it.shares.iter().chain(&it.last_wait).map(|wait| wait.callstack_iid).collect(),
+        Data::GpuTotals(totals) => {
+            let launchers = totals.operations.iter().flat_map(|operation| &operation.launchers);
+            launchers.chain(&totals.running).chain(&totals.blocked).map(|share| share.callstack_iid).collect()
+        }
         _ => Vec::new(),
     }
 }

@@ -76,6 +76,8 @@ functions! {
     Next _exit: fn(c_int) -> ();
     Next prctl: fn(c_int, usize, usize, usize, usize) -> c_int;
     Next syscall: fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long;
+    System dlopen: fn(*const c_char, c_int) -> Pointer;
+    System dlsym: fn(Pointer, *const c_char) -> usize;
     System on_exit: fn(extern "C" fn(c_int, Pointer), Pointer) -> c_int;
     System __register_atfork: fn(Handler, Handler, Handler, Pointer) -> c_int;
     System pthread_key_create: fn(*mut u32, extern "C" fn(Pointer)) -> c_int;
@@ -105,7 +107,7 @@ pub fn resolve() {
     each_object(|object| {
         let Some(symbols) = Symbols::of(object) else { return };
         let name = object.name().to_bytes();
-        let system = [&b"/libc.so"[..], b"/libpthread.so", b"/ld-linux", b"linux-vdso"];
+        let system = [&b"/libc.so"[..], b"/libpthread.so", b"/libdl.so", b"/ld-linux", b"linux-vdso"];
         let system = system.iter().any(|part| contains(name, part));
         let stack_end = (Scope::System, "__libc_stack_end", const { gnu_hash(b"__libc_stack_end") }, &STACK_END);
         for (scope, name, hash, address) in FUNCTIONS.iter().chain([&stack_end]) {
@@ -149,6 +151,11 @@ impl Object {
         self.segments(libc::PT_LOAD).find(|segment| address.wrapping_sub(segment.p_vaddr) < segment.p_filesz)
     }
 
+    /// The address of a function that it exports.
+    pub fn function(&self, name: &str) -> Option<usize> {
+        Symbols::of(self)?.find(name, gnu_hash(name.as_bytes()), true)
+    }
+
     pub fn is_ours(&self) -> bool {
         self.segment_at((resolve as *const () as u64).wrapping_sub(self.bias)).is_some()
     }
@@ -163,11 +170,6 @@ impl Object {
     /// glibc relocates the entries that are addresses where it can write them; musl and the vDSO do not.
     pub fn table(&self, tag: u64) -> Option<u64> {
         self.dynamic(tag).map(|value| if value < self.bias { value + self.bias } else { value })
-    }
-
-    /// The address of a function that it exports.
-    pub fn function(&self, name: &str) -> Option<usize> {
-        Symbols::of(self)?.find(name, gnu_hash(name.as_bytes()), true)
     }
 
     pub fn note(&self, owner: &[u8], kind: u32) -> Option<&'static [u8]> {

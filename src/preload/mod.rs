@@ -12,6 +12,8 @@ mod arch;
 mod builtins;
 mod environment;
 mod events;
+mod flusher;
+mod gpu;
 mod handler;
 mod heap;
 mod hooks;

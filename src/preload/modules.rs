@@ -4,6 +4,7 @@ use super::hooks::seccomp;
 use super::link::Parcel;
 use super::lookup::{self, Object};
 use super::process::{self, Process};
+use super::runtimes::cuda;
 use super::sync::{Global, Guard};
 use super::{memory, python};
 use crate::sys::raw::{self, Fd};
@@ -100,6 +101,7 @@ fn rescan(process: &Process, guard: &Guard) {
     });
     for place in loaded().filter(|place| !place.seen.get()) {
         python::forget(place.module.get().id);
+        cuda::forget(place.module.get().code);
         place.loaded.store(false, Release);
     }
     EPOCH.fetch_add(1, Release);
@@ -123,6 +125,7 @@ fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<()> {
     let executable = || object.segments(libc::PT_LOAD).filter(|segment| segment.p_flags & libc::PF_X != 0);
     let start = executable().map(|segment| segment.p_vaddr).min()?;
     let end = executable().map(|segment| segment.p_vaddr + segment.p_memsz).max()?;
+    cuda::notice(object);
     let path = path_of(object);
     let file = raw::stat(path).map(FileId::from).unwrap_or_default();
 

@@ -3,7 +3,9 @@
 mod calls;
 mod events;
 mod functions;
+mod gpu;
 mod heap;
+mod histogram;
 mod parallel;
 mod shares;
 mod waiting;
@@ -11,7 +13,9 @@ mod waiting;
 pub use calls::{Calls, Named};
 pub use events::{Counts, Events, Ratio};
 pub use functions::Function;
+pub use gpu::{Device, GpuWork, Operation};
 pub use heap::{Estimate, Heap, HeapStack, HeapUse};
+pub use histogram::Histogram;
 pub use parallel::Parallel;
 pub use shares::agrees;
 pub use waiting::{Life, Waiting};
@@ -52,6 +56,7 @@ pub struct Profile {
     pub losses: BTreeMap<Cause, u64>,
     pub notes: Vec<String>,
     pub gpus: Vec<Gpu>,
+    pub gpu_work: GpuWork,
 }
 
 #[derive(Default)]
@@ -71,6 +76,7 @@ pub struct Builder {
     losses: BTreeMap<Cause, u64>,
     notes: Vec<String>,
     gpus: BTreeMap<u32, Gpu>,
+    gpu_work: gpu::Builder,
 }
 
 impl Observer for Builder {
@@ -123,6 +129,9 @@ impl Observer for Builder {
             }
             Some(Data::Note(note)) => self.notes.push(note.clone()),
             Some(Data::Gpu(gpu)) => _ = self.gpus.insert(gpu.index, gpu.clone()),
+            Some(Data::GpuDevice(device)) => self.gpu_work.add_device(device),
+            Some(Data::GpuTotals(totals)) => self.gpu_work.add(totals, &self.functions),
+            Some(Data::GpuUntraced(reason)) => self.gpu_work.work.untraced.push(reason.clone()),
             Some(Data::End(end)) => self.end = Some(end.clone()),
             _ => {}
         }
@@ -170,6 +179,7 @@ impl Builder {
             losses: self.losses,
             notes: self.notes,
             gpus: self.gpus.into_values().collect(),
+            gpu_work: self.gpu_work.finish(&self.functions),
         })
     }
 }

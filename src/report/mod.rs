@@ -1,6 +1,8 @@
 //! Turns a profile into answers.
 
+pub mod devices;
 mod events;
+mod gpu;
 mod heap;
 mod parallel;
 mod summary;

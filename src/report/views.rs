@@ -1,6 +1,7 @@
 //! The tables that `rprof report --by` gives.
 
 use super::events;
+use super::gpu;
 use super::table::{Cell, Table};
 use crate::profile::{Function, Named, Profile};
 
@@ -18,6 +19,12 @@ pub enum View {
     WallByFunction,
     /// The imbalance of OpenMP parallel regions
     Parallel,
+    /// Exact counts and times of GPU kernels, copies and memsets
+    Kernel,
+    /// GPU time, by the function that launched the work
+    Launcher,
+    /// Each GPU's idle time, by what the host was doing
+    Idle,
 }
 
 impl View {
@@ -27,13 +34,20 @@ impl View {
                 let sampled = profile.functions.iter().cloned();
                 let mut rows: Vec<_> = sampled.chain(not_sampled(profile).filter(|it| it.self_time > 0)).collect();
                 rows.sort_by_key(|function| std::cmp::Reverse(function.self_time));
-                events::with_functions(functions(profile, &rows), profile)
+                events::with_functions(sampled(profile, &rows), profile)
             }
-            Self::Region => events::with_calls(calls(&profile.calls.names), profile),
             Self::Heap => super::heap::table(&profile.heap),
             Self::WallByThread => super::wall::threads(profile),
             Self::WallByFunction => super::wall::functions(profile),
             Self::Parallel => super::parallel::table(profile),
+            Self::Region => {
+                let mut table = events::with_calls(calls(&profile.calls.names), profile);
+                gpu::add_to_regions(profile, &mut table);
+                table
+            }
+            Self::Kernel => gpu::kernels(profile, &profile.gpu_work.operations, true),
+            Self::Launcher => gpu::launchers(profile),
+            Self::Idle => gpu::idle(profile),
         }
     }
 
@@ -42,6 +56,9 @@ impl View {
         match self {
             Self::Function => "the trace has no samples: the program used too little CPU time, or none was captured",
             Self::Parallel => "no OpenMP parallel region has ended in the trace",
+            Self::Kernel | Self::Launcher | Self::Idle => {
+                "the trace has no GPU work; rprof report says why, if it knows"
+            }
             Self::Region => "the trace has no regions; mark them with rprof.h, NVTX or ROCTx, or run with --functions",
             Self::Heap => "the trace has no allocations: it was made without --trace heap, or none was sampled",
             Self::WallByThread | Self::WallByFunction => super::wall::WHEN_EMPTY,
@@ -61,10 +78,13 @@ pub fn not_sampled(profile: &Profile) -> Option<Function> {
     })
 }
 
-pub fn functions(profile: &Profile, functions: &[Function]) -> Table {
+pub fn sampled(profile: &Profile, rows: &[Function]) -> Table {
+    events::in_sampled_unit(functions(profile.cpu, rows), profile)
+}
+
+pub fn functions(whole: u64, functions: &[Function]) -> Table {
     let row = |function: &Function| {
-        let times =
-            [function.self_time, function.total_time].map(|time| [Cell::Share(time, profile.cpu), Cell::Time(time)]);
+        let times = [function.self_time, function.total_time].map(|time| [Cell::Share(time, whole), Cell::Time(time)]);
         let names = [&function.name, &function.library].map(|name| Cell::Text(name.clone()));
         times.into_iter().flatten().chain(names).collect()
     };
@@ -76,7 +96,7 @@ pub fn functions(profile: &Profile, functions: &[Function]) -> Table {
         ("Function", "function"),
         ("Library", "library"),
     ];
-    events::in_sampled_unit(Table::new(columns, functions.iter().map(row).collect()), profile)
+    Table::new(columns, functions.iter().map(row).collect())
 }
 
 pub fn calls(names: &[Named]) -> Table {

@@ -14,6 +14,7 @@ mod events;
 mod frame;
 mod framing;
 mod gate;
+pub mod gpu;
 pub mod heap;
 mod journal;
 mod markers;

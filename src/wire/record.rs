@@ -231,7 +231,7 @@ impl ThreadState {
 mod tests {
     use super::*;
 
-    fn examples() -> [Record<'static>; 11] {
+    fn examples() -> [Record<'static>; 12] {
         let state = ThreadState {
             tid: 7,
             cpu: 8,

@@ -5,6 +5,8 @@
 mod support;
 
 mod counters;
+mod cuda;
+mod devices;
 mod events;
 mod faults;
 mod gpus;
@@ -35,6 +37,8 @@ fn main() {
         events::all,
         gpus::all,
         heap::all,
+        devices::all,
+        cuda::all,
         output::all,
         options::all,
         outside::all,

@@ -3,6 +3,7 @@
 mod calls;
 mod events;
 mod gate;
+mod gpu;
 mod heap;
 mod lives;
 mod threads;
@@ -34,6 +35,7 @@ pub struct Image {
     pub judged: bool,
     watch: gate::Watch,
     heap: heap::Watch,
+    gpu: gpu::Texts,
     named: bool,
     sampled: bool,
     has_jit_map: bool,
@@ -129,9 +131,14 @@ impl Process {
     }
 
     fn take(&mut self, events: Vec<Event>, context: &mut Context) {
-        let mut values = Vec::new();
+        let (mut values, mut gpu_reports) = (Vec::new(), Vec::new());
         for event in events {
+            // A launch comes before the end of its thread, and before the samples that its idle device is blamed on.
+            if matches!(event, Event::Sample { .. } | Event::ThreadEnd(_)) {
+                self.take_gpu_reports(std::mem::take(&mut gpu_reports), context);
+            }
             match event {
+                Event::Report(report) if report.source == crate::wire::Source::Gpu as u32 => gpu_reports.push(report),
                 Event::Calls { tid, calls } => self.show_calls(tid, calls, context),
                 Event::Value(time, label, value) => values.push((time, label, value)),
                 Event::Waited { tid, ticks } => self.show_waited(tid, ticks, context),
@@ -165,6 +172,7 @@ impl Process {
                 }
             }
         }
+        self.take_gpu_reports(gpu_reports, context);
         self.show_values(values, context);
     }
 
@@ -218,6 +226,10 @@ impl Process {
         self.drain(context);
         self.store_totals(time, true, context);
         self.close_account(context);
+        if self.image.gpu.has_any {
+            let (number, was_killed) = (self.number, !matches!(self.exit, Some((_, Some(_)))));
+            context.feed.push(move |recorder| recorder.gpu.end_process(number, was_killed, &mut recorder.writer));
+        }
         self.threads.keys().copied().collect::<Vec<_>>().into_iter().for_each(|key| self.end_thread(key, context));
         self.inner_tids.clear();
         if let Some(inside) = &self.image.inside {

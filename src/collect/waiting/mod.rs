@@ -99,6 +99,7 @@ impl Statement {
         self.last_wait.take_if(|(frames, _)| frames.is_empty());
         for piece in &self.news.pieces {
             let frames = recorder.namer.name(thread.pid, &piece.frames, &mut recorder.writer.stacks);
+            recorder.gpu.observe(thread, piece.end, piece.length, false, frames);
             recorder.writer.blocked(thread, piece.end, piece.length, frames);
         }
         if !self.is_blocked {

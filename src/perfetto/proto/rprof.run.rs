@@ -106,6 +106,7 @@ pub mod loss {
         /// Changes of threads' states.
         SwitchesDropped = 20,
         SwitchesOfStrangers = 21,
+        GpuDropped = 12,
     }
     impl Cause {
         /// String value of the enum field names used in the ProtoBuf definition.
@@ -130,6 +131,7 @@ pub mod loss {
                 Self::HeapUntracked => "HEAP_UNTRACKED",
                 Self::SwitchesDropped => "SWITCHES_DROPPED",
                 Self::SwitchesOfStrangers => "SWITCHES_OF_STRANGERS",
+                Self::GpuDropped => "GPU_DROPPED",
             }
         }
         /// Creates an enum from field names used in the ProtoBuf definition.
@@ -151,6 +153,7 @@ pub mod loss {
                 "HEAP_UNTRACKED" => Some(Self::HeapUntracked),
                 "SWITCHES_DROPPED" => Some(Self::SwitchesDropped),
                 "SWITCHES_OF_STRANGERS" => Some(Self::SwitchesOfStrangers),
+                "GPU_DROPPED" => Some(Self::GpuDropped),
                 _ => None,
             }
         }

@@ -1,6 +1,7 @@
 //! Adapters to the interfaces that runtimes and libraries offer to tools.
 
 mod common;
+pub mod cuda;
 mod kokkos;
 mod nvtx;
 pub mod openmp;
