@@ -93,8 +93,12 @@ pub fn say_goodbye() {
 
 /// Waits, for three seconds at most, until the collector has dealt with a message.
 pub fn await_close(socket: &Fd) {
+    await_close_for(socket, 3 * clock::SECOND);
+}
+
+pub fn await_close_for(socket: &Fd, time: u64) {
     let (mut wait, mut left) =
-        (libc::pollfd { fd: socket.0, events: libc::POLLIN, revents: 0 }, clock::timespec(3 * clock::SECOND));
+        (libc::pollfd { fd: socket.0, events: libc::POLLIN, revents: 0 }, clock::timespec(time));
     // SAFETY: the kernel reads and updates one pollfd and one timespec.
     while unsafe { syscall!(SYS_ppoll, &raw mut wait, 1, &raw mut left, 0, 8) } == Err(libc::EINTR) {}
 }

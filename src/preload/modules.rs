@@ -1,14 +1,16 @@
 //! The table of loaded modules, which handlers read without a lock, and which the collector is told about.
 
+use super::functions::{self, Area};
 use super::hooks::seccomp;
 use super::link::Parcel;
 use super::lookup::{self, Object};
-use super::memory;
+use super::{environment, memory};
 use super::process::{self, Process};
 use super::sync::{Global, Guard};
 use crate::sys::raw::{self, Fd};
 use crate::unwind::{self, Entry, Recipe, Rule};
-use crate::wire::{FileId, Frame, Record, short_build_id};
+use crate::wire::plan::Stub;
+use crate::wire::{FileId, Frame, Message, Record, Source, short_build_id};
 use core::cell::Cell;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -35,6 +37,9 @@ struct Place {
     module: Cell<Module>,
     seen: Cell<bool>,
     announced: Cell<bool>,
+    /// [`patch_new`] has yet to see it.
+    is_new: AtomicBool,
+    stubs: Cell<Area>,
 }
 
 // SAFETY: see `Place`.
@@ -77,6 +82,38 @@ pub fn refresh() {
     });
 }
 
+/// Patches the modules that have been added. Only for the start of the process and for a library's `_init`, when the
+/// loader keeps other threads from loading or unloading any. It waits for the collector, so it holds no lock of ours.
+pub fn patch_new() {
+    if !environment::wants(Source::Functions) {
+        return functions::hooks::stand_aside();
+    }
+    for place in loaded().filter(|place| place.is_new.load(Relaxed) && process::own().is_some()) {
+        let Module { object, permanent, .. } = place.module.get();
+        if place.is_new.swap(false, Relaxed) && !object.is_ours() && !object.name().to_bytes().starts_with(b"linux-vdso") {
+            functions::patch(&object, path_of(&object), !permanent, |area| place.stubs.set(area));
+        }
+    }
+}
+
+/// Before a `dlclose`, which may be the only sign of a module that has no `_init`.
+pub fn tell_of_unpatched() {
+    if environment::wants(Source::Functions) && process::own().is_some() {
+        refresh();
+        let new = loaded().filter(|place| place.is_new.load(Relaxed));
+        new.for_each(|place| functions::complain(Message::Late, path_of(&place.module.get().object)));
+    }
+}
+
+/// The stub of the patched function that starts at an address.
+pub fn stub_of(function: u64) -> Option<&'static Stub> {
+    holder(function)?.stubs.get().stub_of(function)
+}
+
+fn holder(address: u64) -> Option<&'static Place> {
+    loaded().find(|place| (place.module.get().code.0..place.module.get().code.1).contains(&address))
+}
+
 #[inline(never)]
 fn rescan(process: &Process, guard: &Guard) {
     let (mut parcel, mut cursor) = (Parcel::new(), 0);
@@ -98,7 +135,11 @@ fn rescan(process: &Process, guard: &Guard) {
             None => _ = add(object, false, &mut parcel),
         }
     });
-    loaded().filter(|place| !place.seen.get()).for_each(|place| place.loaded.store(false, Release));
+    for place in loaded().filter(|place| !place.seen.get()) {
+        place.loaded.store(false, Release);
+        // SAFETY: the loader no longer lists the module.
+        unsafe { place.stubs.take().free() };
+    }
     EPOCH.fetch_add(1, Release);
     parcel.flush();
     announce(process, guard, false);
@@ -116,7 +157,7 @@ fn path_of(object: &Object) -> &'static CStr {
     }
 }
 
-fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<()> {
+fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<&'static Place> {
     let executable = || object.segments(libc::PT_LOAD).filter(|segment| segment.p_flags & libc::PF_X != 0);
     let start = executable().map(|segment| segment.p_vaddr).min()?;
     let end = executable().map(|segment| segment.p_vaddr + segment.p_memsz).max()?;
@@ -142,8 +183,9 @@ fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<()> {
     let code = (object.bias.wrapping_add(start), object.bias.wrapping_add(end));
     place.module.set(Module { object: *object, code, id, file, permanent });
     place.seen.set(true);
+    place.is_new.store(true, Relaxed);
     place.loaded.store(true, Release);
-    Some(())
+    Some(place)
 }
 
 /// Tells the collector of the modules that are new to it: after a fork, of all.
@@ -162,9 +204,11 @@ pub fn announce(process: &Process, guard: &Guard, forked: bool) {
 
 /// The frame for a code address, and how to unwind it. Runs in the handler.
 pub fn code(address: u64) -> (Frame, Recipe<'static>) {
-    let find =
-        || loaded().map(|place| place.module.get()).find(|module| (module.code.0..module.code.1).contains(&address));
-    let Some(module) = find().or_else(|| discover(address).and_then(|()| find())) else {
+    let find = || {
+        let in_stub = || loaded().find_map(|place| Some((place, place.stubs.get().origin(address)?)));
+        holder(address).map(|place| (place, address)).or_else(in_stub).map(|(place, at)| (place.module.get(), at))
+    };
+    let Some((module, address)) = find().or_else(|| discover(address).and_then(|()| find())) else {
         return (Frame::Bare(address), Recipe::Rule(Rule::Unknown));
     };
     let address = address.wrapping_sub(module.object.bias);
@@ -203,8 +247,12 @@ fn discover(address: u64) -> Option<()> {
     // The address may be in the data of a module that we know.
     loaded().all(|place| place.module.get().object.bias != object.bias).then_some(())?;
     let (guard, mut parcel) = (process.lock.try_lock()?, Parcel::new());
-    add(&object, false, &mut parcel);
+    // Its code is running, so it is too late to patch it.
+    add(&object, false, &mut parcel)?.is_new.store(false, Relaxed);
     parcel.flush();
     announce(process, &guard, false);
+    if environment::wants(Source::Functions) {
+        functions::complain(Message::Late, path_of(&object));
+    }
     Some(())
 }

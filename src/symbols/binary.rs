@@ -121,9 +121,13 @@ impl Binary {
         Some((*start, image.bytes.get(bytes.clone())?))
     }
 
+    /// The bytes from a file address to the end of its segment.
+    pub(super) fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        self.segment_at(address).map(|(start, bytes)| &bytes[(address - start) as usize..])
+    }
+
     pub fn word_at(&self, address: u64) -> Option<u64> {
-        let (start, bytes) = self.segment_at(address)?;
-        crate::sys::elf::field(bytes, (address - start) as usize).map(u64::from_le_bytes)
+        self.bytes_from(address)?.first_chunk().copied().map(u64::from_le_bytes)
     }
 
     pub(super) fn unwind_entry(&self, address: u64) -> Option<Entry<'_>> {
@@ -189,10 +193,7 @@ fn jump_slot(start: u64, code: &[u8]) -> Option<u64> {
         let at = code.windows(2).position(|bytes| bytes == [0xff, 0x25])?;
         Some((start + at as u64 + 6).wrapping_add_signed((word(at + 2)? as i32).into()))
     } else {
-        // adrp x16, page; ldr x17, [x16, offset]
-        let (page, load) = (word(0).filter(|page| page & 0x9f00_001f == 0x9000_0010)?, word(4)?);
-        let pages = (((page >> 5 << 2 | page >> 29 & 3) << 11) as i32) >> 11;
-        Some((start & !0xfff).wrapping_add_signed(i64::from(pages) << 12) + u64::from(load >> 10 & 0xfff) * 8)
+        super::patch::aarch64::plt_slot(start, code)
     }
 }
 

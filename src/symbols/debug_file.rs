@@ -14,35 +14,48 @@ use std::sync::Arc;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
-#[derive(Default)]
 pub struct DebugInfo {
     pub table: Table,
     dwarf: Option<Loader>,
 }
 
+/// All of a binary's symbols, and the separate file that some came from.
+fn symbols_and_file(binary: &Binary) -> (Table, Option<PathBuf>) {
+    let mut table = Table::default();
+    let Some((elf, bytes)) = binary.elf().zip(binary.bytes()) else { return (table, None) };
+    table.add_elf(bytes);
+    if elf.has_debug_symbols() {
+        return (table, None);
+    }
+    let path = by_build_id(binary.build_id()).or_else(|| by_link(&elf, binary));
+    match &path {
+        Some(path) => map_path(path).and_then(|bytes| table.add_elf(Arc::new(bytes))),
+        None => mini_debug_info(&elf).and_then(|bytes| table.add_elf(Arc::new(bytes))),
+    };
+    (table, path)
+}
+
+pub fn symbols(binary: &Binary) -> Table {
+    symbols_and_file(binary).0
+}
+
 impl DebugInfo {
     pub fn load(binary: &Binary) -> Self {
-        let mut info = Self::default();
-        let Some((elf, bytes)) = binary.elf().zip(binary.bytes()) else { return info };
-        info.table.add_elf(bytes);
-        if elf.has_debug_symbols() {
+        let (table, separate) = symbols_and_file(binary);
+        let dwarf = if let Some(elf) = binary.elf().filter(|elf| elf.has_debug_symbols()) {
             // Split DWARF in a package is found by the binary's own name.
             let package =
                 binary.path.with_added_extension("dwp").is_file() && has_build_id(&binary.path, binary.build_id());
             let path =
                 if package { binary.path.clone() } else { format!("/proc/self/fd/{}", binary.file.as_raw_fd()).into() };
-            info.dwarf = load_dwarf(&elf, &path, &binary.path);
-        } else if let Some(path) = by_build_id(binary.build_id()).or_else(|| by_link(&elf, binary)) {
-            map_path(&path).and_then(|bytes| info.table.add_elf(Arc::new(bytes)));
+            load_dwarf(&elf, &path, &binary.path)
+        } else {
             // Every stack has the C library in it. Unpacking its DWARF would cost each run more than all else together,
             // only to split `malloc` and `exp` into their inlined parts.
-            if !is_c_library(&binary.name()) {
-                info.dwarf = with_elf(&path, |debug| load_dwarf(debug, &path, &path)).flatten();
-            }
-        } else if let Some(bytes) = mini_debug_info(&elf) {
-            info.table.add_elf(Arc::new(bytes));
-        }
-        info
+            let path = separate.filter(|_| !is_c_library(&binary.name()));
+            path.and_then(|path| with_elf(&path, |debug| load_dwarf(debug, &path, &path))?)
+        };
+        Self { table, dwarf }
     }
 
     /// Outermost first. A function may be nameless, where DWARF has only lines.

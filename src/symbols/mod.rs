@@ -6,12 +6,14 @@ mod go;
 mod jit;
 mod kernel;
 mod names;
+mod patch;
 mod table;
 mod truncation;
 
 pub use binary::Binary;
 pub use jit::JitMap;
 pub use kernel::kernel_symbols;
+pub use patch::{Plan, Selection};
 pub use table::Table;
 
 use debug_file::DebugInfo;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
+#[derive(Default)]
 pub(super) struct Symbol {
     pub address: u64,
     /// 0 if unknown.
@@ -16,6 +17,22 @@ pub(super) struct Symbol {
     /// Where its name starts among the names.
     pub name: u32,
     pub is_local: bool,
+    /// An ifunc: its code only picks the function that is called.
+    pub is_indirect: bool,
+    /// On aarch64, it takes or keeps more registers than others do.
+    pub has_own_convention: bool,
+}
+
+impl Symbol {
+    /// Of several names for one function, the one that users know comes first.
+    fn rank<'a>(&self, name: &'a str) -> (bool, bool, usize, usize, &'a str) {
+        (self.size == 0, self.is_local, name.bytes().take_while(|byte| *byte == b'_').count(), name.len(), name)
+    }
+
+    fn name<'a>(&self, names: Option<&'a [u8]>) -> Option<&'a str> {
+        let name = CStr::from_bytes_until_nul(names?.get(self.name as usize..)?).ok()?.to_str().ok()?;
+        (!name.is_empty()).then_some(name)
+    }
 }
 
 #[derive(Default)]
@@ -46,6 +63,8 @@ impl Table {
                 size: symbol.st_size(LittleEndian) as u32,
                 name: symbol.st_name(LittleEndian),
                 is_local: symbol.is_local(),
+                is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
+                has_own_convention: symbol.st_other().0 & 0x80 != 0,
             })
         });
         let (names, _) = file.section_by_index(table.string_section()).ok()?.file_range()?;
@@ -70,12 +89,18 @@ impl Table {
             let reaches = last.size == 0 && address - last.address < LARGEST_UNSIZED;
             (reaches && function_start().is_none_or(|start| start <= last.address)).then_some(last.address)
         })?;
-        let aliases = near().filter(|(symbol, _)| symbol.address == start).filter_map(|(symbol, names)| {
-            let name = CStr::from_bytes_until_nul(names?.get(symbol.name as usize..)?).ok()?.to_str().ok()?;
-            let underscores = name.bytes().take_while(|byte| *byte == b'_').count();
-            (!name.is_empty()).then_some((symbol.size == 0, symbol.is_local, underscores, name.len(), name))
+        let aliases = near().filter(|(symbol, _)| symbol.address == start);
+        aliases.filter_map(|(symbol, names)| Some(symbol.rank(symbol.name(names)?))).min().map(|(.., name)| name)
+    }
+
+    /// Every symbol with its name, by address, and the best known of each function's first.
+    pub(super) fn all(&self) -> Vec<(&Symbol, &str)> {
+        let named = self.lists.iter().flat_map(|(symbols, bytes, names)| {
+            symbols.iter().filter_map(|symbol| Some((symbol, symbol.name((**bytes).as_ref().get(*names..))?)))
         });
-        aliases.min().map(|(.., name)| name)
+        let mut all: Vec<_> = named.collect();
+        all.sort_by(|(a, one), (b, other)| a.address.cmp(&b.address).then_with(|| a.rank(one).cmp(&b.rank(other))));
+        all
     }
 }
 
@@ -86,7 +111,7 @@ mod tests {
     #[test]
     fn the_public_alias_wins_and_gaps_stay_nameless() {
         let symbols = [(100, 10, 0, false), (100, 10, 7, false), (100, 10, 11, true), (200, 0, 13, false)];
-        let symbols = symbols.map(|(address, size, name, is_local)| Symbol { address, size, name, is_local });
+        let symbols = symbols.map(|(address, size, name, is_local)| Symbol { address, size, name, is_local, ..Symbol::default() });
         let mut table = Table::default();
         table.add(symbols.into(), Arc::new("..__libc_write\0label\0"), 2);
         let found = [99, 109, 110, 250].map(|address| table.find(address, || None));

@@ -1,0 +1,103 @@
+//! The way into and out of a patched function on x86-64.
+//!
+//! A caller that knows its callee (`-fipa-ra`) may keep anything in any register, so all are saved. The library is
+//! built without AVX and x87 code, which leaves the upper parts of vectors, the masks and long doubles as they are.
+//! Calls and returns stay paired, so the processor predicts each return.
+
+use super::{calls, returns};
+use crate::wire::plan::{MARK, THUNK_BYTES, THUNK_PAGE, THUNKS};
+use core::arch::{asm, global_asm};
+
+/// How far a jump goes.
+pub const REACH: usize = 1 << 31;
+/// The word of a `jmp_buf` that holds the stack pointer, and by how many bits it is turned.
+pub const SP_IN_JUMP_BUFFER: (usize, u32) = (6, 17);
+
+unsafe extern "C" {
+    pub fn rprof_enter();
+    pub fn rprof_thunks();
+}
+
+/// A DWARF expression for the thunk's entry in the table: `(rip & -16) + *(rip & -4096)`.
+macro_rules! site {
+    () => {
+        "0x80, 0, 0x09, 0xf0, 0x1a, 0x12, 0x0b, 0, 0xf0, 0x1a, 0x06, 0x22"
+    };
+}
+
+/// For the caller's stack pointer: `rsp`, and 8 more at the offsets 0 and 13, where the return address is on the stack.
+macro_rules! caller_sp {
+    () => {
+        "0x77, 0, 0x0a, 0x01, 0x20, 0x80, 0, 0x3f, 0x1a, 0x25, 0x31, 0x1a, 0x33, 0x24, 0x22"
+    };
+}
+
+global_asm!(
+    // The caller may have left the stack unaligned, for a callee that it knows not to mind.
+    ".macro rprof_save",
+    "push rbp", ".cfi_adjust_cfa_offset 8", ".cfi_rel_offset rbp, 0", "mov rbp, rsp", ".cfi_def_cfa_register rbp",
+    "sub rsp, 352", "and rsp, -32",
+    ".set .Lat, 256", ".irp r, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
+    "mov [rsp + .Lat], \\r", ".set .Lat, .Lat + 8", ".endr",
+    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15", "movaps [rsp + 16 * \\n], xmm\\n", ".endr",
+    ".endm",
+    ".macro rprof_restore",
+    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15", "movaps xmm\\n, [rsp + 16 * \\n]", ".endr",
+    ".set .Lat, 256", ".irp r, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
+    "mov \\r, [rsp + .Lat]", ".set .Lat, .Lat + 8", ".endr",
+    "leave", ".cfi_restore rbp",
+    ".endm",
+
+    // Is called by a stub, and leaves in the red zone where that is to jump, and what a thunk is to call.
+    ".text", ".balign 64", ".globl rprof_enter", ".hidden rprof_enter", "rprof_enter:", ".cfi_startproc",
+    "rprof_save",
+    "mov rdi, [rbp + 8]", "mov rsi, [rbp + 16]", "lea rdx, [rbp + 24]", "call {enter}",
+    "mov rcx, [rbp + 8]", "add rcx, 4", "test rax, rax", "cmovz rax, rcx", "mov [rbp - 8], rcx", "mov [rbp - 16], rax",
+    "rprof_restore", ".cfi_def_cfa rsp, 8", "ret", ".cfi_endproc",
+
+    // Is called by a thunk, and returns to it with the real return address on the stack.
+    ".balign 64", "rprof_leave:", ".cfi_startproc", ".cfi_def_cfa_offset 0", ".cfi_offset rip, 0",
+    "push [rsp]", ".cfi_def_cfa_offset 8", ".cfi_offset rip, -8",
+    "rprof_save",
+    "mov rdi, [rbp + 8]", "lea rsi, [rbp + 24]", "call {leave}", "mov [rbp + 16], rax",
+    "rprof_restore", ".cfi_def_cfa rsp, 8", "ret", ".cfi_endproc",
+
+    ".balign {page}", ".globl rprof_thunks", ".hidden rprof_thunks", "rprof_thunks:", ".Lthunks:",
+    ".cfi_startproc", ".cfi_personality 0x1b, {unwind}",
+    // The frame's address (see `Site`), the stack pointer, and the return address.
+    concat!(".cfi_escape 0x0f, 33, ", caller_sp!(), ", ", site!(), ", 0x23, 8, 0x06, 0x1c, 0x23, 1"),
+    concat!(".cfi_escape 0x16, 7, 15, ", caller_sp!()),
+    concat!(".cfi_escape 0x10, 16, 12, ", site!()),
+    ".rept {pages}", ".quad {sites} - .Lthunks, {mark}", ".rept {each}",
+    "add rsp, 8", "call [rsp - 32]", "call rprof_leave", "ret", "int3", "int3",
+    ".endr", ".endr", ".cfi_endproc",
+    enter = sym calls::enter, leave = sym calls::leave, unwind = sym calls::unwind, sites = sym returns::SITES,
+    mark = const MARK, page = const THUNK_PAGE, pages = const THUNKS as u64 * THUNK_BYTES / THUNK_PAGE,
+    each = const THUNK_PAGE / THUNK_BYTES - 1,
+);
+
+/// Whether patching is safe with this build of the library.
+pub fn prepare() -> bool {
+    !cfg!(target_feature = "avx")
+}
+
+pub fn jump(from: usize, to: usize) -> [u8; 5] {
+    let [a, b, c, d] = (to.wrapping_sub(from + 5) as u32).to_le_bytes();
+    [0xe9, a, b, c, d]
+}
+
+/// Makes the field of a relative jump or operand reach further.
+pub fn lengthen(field: u32, distance: u64) -> u32 {
+    field.wrapping_add(distance as u32)
+}
+
+/// Makes code that has been written visible to the processor, which here it is at once.
+pub unsafe fn flush(_start: usize, _size: usize) {}
+
+/// Calls `_setjmp`, and returns the stack pointer that it has stored.
+pub unsafe fn set_jump(function: unsafe extern "C" fn(*mut u64) -> i32, buffer: &mut [u64; 64]) -> u64 {
+    let sp;
+    // SAFETY: an ordinary call.
+    unsafe { asm!("call {}", "mov rax, rsp", in(reg) function, in("rdi") buffer, out("rax") sp, clobber_abi("C")) };
+    sp
+}
