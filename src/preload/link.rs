@@ -97,8 +97,7 @@ pub fn await_close(socket: &Fd) {
 }
 
 pub fn await_close_for(socket: &Fd, time: u64) {
-    let (mut wait, mut left) =
-        (libc::pollfd { fd: socket.0, events: libc::POLLIN, revents: 0 }, clock::timespec(time));
+    let (mut wait, mut left) = (libc::pollfd { fd: socket.0, events: libc::POLLIN, revents: 0 }, clock::timespec(time));
     // SAFETY: the kernel reads and updates one pollfd and one timespec.
     while unsafe { syscall!(SYS_ppoll, &raw mut wait, 1, &raw mut left, 0, 8) } == Err(libc::EINTR) {}
 }

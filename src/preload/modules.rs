@@ -4,9 +4,9 @@ use super::functions::{self, Area};
 use super::hooks::seccomp;
 use super::link::Parcel;
 use super::lookup::{self, Object};
-use super::{environment, memory};
 use super::process::{self, Process};
 use super::sync::{Global, Guard};
+use super::{environment, memory};
 use crate::sys::raw::{self, Fd};
 use crate::unwind::{self, Entry, Recipe, Rule};
 use crate::wire::plan::Stub;
@@ -90,7 +90,10 @@ pub fn patch_new() {
     }
     for place in loaded().filter(|place| place.is_new.load(Relaxed) && process::own().is_some()) {
         let Module { object, permanent, .. } = place.module.get();
-        if place.is_new.swap(false, Relaxed) && !object.is_ours() && !object.name().to_bytes().starts_with(b"linux-vdso") {
+        if place.is_new.swap(false, Relaxed)
+            && !object.is_ours()
+            && !object.name().to_bytes().starts_with(b"linux-vdso")
+        {
             functions::patch(&object, path_of(&object), !permanent, |area| place.stubs.set(area));
         }
     }

@@ -10,7 +10,8 @@ fn all_skipped(profile: &Profile) -> impl Iterator<Item = (&Skipped, &String)> {
 }
 
 pub fn skipped(profile: &Profile) -> Table {
-    let row = |(it, library): (&Skipped, _)| [&it.name, library, &it.reason].map(|text| Cell::Text(text.clone())).into();
+    let row =
+        |(it, library): (&Skipped, _)| [&it.name, library, &it.reason].map(|text| Cell::Text(text.clone())).into();
     let columns = [("Function", "function"), ("Library", "library"), ("Reason", "reason")];
     Table::new(columns, all_skipped(profile).map(row).collect())
 }

@@ -16,7 +16,13 @@ pub fn kernel_symbols() -> Table {
             && let Ok(address @ 1..) = u64::from_str_radix(address, 16)
             && !name.starts_with("__pfx_")
         {
-            symbols.push(Symbol { address, size: 0, name: names.len() as u32, is_local: kind != "T", ..Symbol::default() });
+            symbols.push(Symbol {
+                address,
+                size: 0,
+                name: names.len() as u32,
+                is_local: kind != "T",
+                ..Symbol::default()
+            });
             names.extend([name.split('.').next().unwrap_or(name), "\0"]);
         }
     }

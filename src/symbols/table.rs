@@ -111,7 +111,13 @@ mod tests {
     #[test]
     fn the_public_alias_wins_and_gaps_stay_nameless() {
         let symbols = [(100, 10, 0, false), (100, 10, 7, false), (100, 10, 11, true), (200, 0, 13, false)];
-        let symbols = symbols.map(|(address, size, name, is_local)| Symbol { address, size, name, is_local, ..Symbol::default() });
+        let symbols = symbols.map(|(address, size, name, is_local)| Symbol {
+            address,
+            size,
+            name,
+            is_local,
+            ..Symbol::default()
+        });
         let mut table = Table::default();
         table.add(symbols.into(), Arc::new("..__libc_write\0label\0"), 2);
         let found = [99, 109, 110, 250].map(|address| table.find(address, || None));

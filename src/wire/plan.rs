@@ -109,7 +109,8 @@ impl Stub {
     /// The place in the function whose unwind information holds at an address in this stub.
     pub fn origin(&self, address: u64) -> Option<u64> {
         let offset = address - Self::around(address);
-        let [_, step] = self.steps.iter().rfind(|[from, _]| (1..=offset).contains(&u64::from(*from))).unwrap_or(&[0; 2]);
+        let [_, step] =
+            self.steps.iter().rfind(|[from, _]| (1..=offset).contains(&u64::from(*from))).unwrap_or(&[0; 2]);
         (self.mark == MARK).then_some(self.function.wrapping_add((*step).into()))
     }
 }

@@ -15,6 +15,7 @@ static HAS_SVE: AtomicBool = AtomicBool::new(false);
 unsafe extern "C" {
     pub fn rprof_enter();
     pub fn rprof_thunks();
+    pub fn rprof_relay();
 }
 
 /// In a thunk's frame the link register points into the thunk. The callee may have signed it, in the top bits.
@@ -61,12 +62,16 @@ global_asm!(
     "rprof_restore", "ret", ".cfi_endproc",
 
     ".balign {page}", ".globl rprof_thunks", ".hidden rprof_thunks", "rprof_thunks:", ".Lthunks:",
-    ".cfi_startproc", ".cfi_personality 0x1b, {unwind}",
-    concat!(".cfi_escape 0x0f, 27, 0x8f, 0, ", site!(), ", 0x23, 8, 0x06, 0x1c, 0x23, 1"),
-    ".cfi_escape 0x16, 31, 2, 0x8f, 0",
-    concat!(".cfi_escape 0x10, 30, 19, ", site!()),
+    ".cfi_startproc", ".cfi_escape 0x0f, 2, 0x8f, 1",
+    concat!(".cfi_escape 0x16, 31, 29, 0x8f, 1, ", site!(), ", 0x23, 8, 0x06, 0x31, 0x1a, 0x31, 0x24, 0x22"),
+    concat!(".cfi_escape 0x10, 30, 21, ", site!(), ", 0x23, 8"),
+    concat!(".cfi_escape 0x10, 17, 19, ", site!()),
     ".rept {pages}", ".quad {sites} - .Lthunks, {mark}", ".rept {each}", "bl rprof_leave", ".zero 12", ".endr", ".endr",
     ".cfi_endproc",
+
+    ".cfi_startproc", ".cfi_personality 0x1b, {unwind}", ".cfi_escape 0x0f, 2, 0x8f, 0x7f",
+    ".cfi_escape 0x16, 31, 9, 0x8f, 0x7f, 0x8e, 0, 0x31, 0x1a, 0x31, 0x24, 0x1c", ".cfi_register x30, x17",
+    ".zero 4", ".globl rprof_relay", ".hidden rprof_relay", "rprof_relay:", ".zero 12", ".cfi_endproc",
     enter = sym calls::enter, leave = sym calls::leave, unwind = sym calls::unwind, sites = sym returns::SITES,
     mark = const MARK, page = const THUNK_PAGE, pages = const THUNKS as u64 * THUNK_BYTES / THUNK_PAGE,
     each = const THUNK_PAGE / THUNK_BYTES - 1, has_sve = sym HAS_SVE,
@@ -104,6 +109,8 @@ pub unsafe fn flush(start: usize, size: usize) {
 pub unsafe fn set_jump(function: unsafe extern "C" fn(*mut u64) -> i32, buffer: &mut [u64; 64]) -> u64 {
     let sp: u64;
     // SAFETY: an ordinary call.
-    unsafe { asm!("blr {}", "mov x0, sp", in(reg) function, inout("x0") buffer.as_mut_ptr() as u64 => sp, clobber_abi("C")) };
+    unsafe {
+        asm!("blr {}", "mov x0, sp", in(reg) function, inout("x0") buffer.as_mut_ptr() as u64 => sp, clobber_abi("C"))
+    };
     sp
 }

@@ -127,7 +127,7 @@ pub extern "C" fn leave(in_thunk: u64, place: u64) -> u64 {
     returns::site_of(in_thunk).unwrap_or(0)
 }
 
-/// The thunks' personality routine: an unwinder calls it as it takes a patched call off the stack. Its context cannot be
+/// The relay's personality routine: an unwinder calls it as it takes a patched call off the stack. Its context cannot be
 /// asked, as it may be that of an unwinder which the program has linked in.
 pub extern "C" fn unwind(_version: c_int, actions: c_int) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
@@ -166,7 +166,9 @@ pub fn enter_inlined(stub: &Stub) {
         let calls = Calls(pen);
         match calls.innermost() {
             _ if calls.depth() >= pen.journal.places.len() => {}
-            Some(open) if open.get() & FLAGS == 0 && calls.name_at(calls.depth() - 1) == Some(name) => open.add(CLAIMED),
+            Some(open) if open.get() & FLAGS == 0 && calls.name_at(calls.depth() - 1) == Some(name) => {
+                open.add(CLAIMED)
+            }
             _ => calls.begin(name, calls.place() | INLINED),
         }
     });

@@ -2,6 +2,7 @@
 
 use super::{arch, calls};
 use crate::preload::arch::pass_on_unless;
+use crate::preload::hooks::seccomp;
 use crate::preload::memory::Scratch;
 use crate::preload::{environment, lookup, modules};
 use crate::wire::Source;
@@ -62,19 +63,21 @@ unsafe extern "C" fn backtrace() {
     pass_on_unless!(0, 0, PLAIN_BACKTRACE, backtrace_without_thunks)
 }
 
-/// To an unwinder each thunk is a frame, as this function is.
+/// To an unwinder each thunk is two frames, and this function one.
 unsafe extern "C" fn backtrace_without_thunks(buffer: *mut *const c_char, size: c_int) -> c_int {
     unsafe extern "C" {
         static __ehdr_start: c_char;
         static _etext: c_char;
     }
     let (Some(next), Ok(wanted @ 1..)) = (lookup::backtrace::get(), usize::try_from(size)) else { return 0 };
-    let (mut small, room) = ([0; 264], (2 * wanted + 8).min(c_int::MAX as usize));
+    let mut small = [0; 392];
+    let room = (3 * wanted + 8).min(if seccomp::is_confined() { small.len() } else { c_int::MAX as usize });
     let mut scratch = Scratch::new(&mut small, 8 * room);
     // SAFETY: each buffer comes with its size.
     unsafe {
         let Some((all, _)) = scratch.as_mut().and_then(|it| it.split(room)) else { return next(buffer, size) };
-        let (found, ours) = (next(all.as_mut_ptr(), room as c_int) as usize, &raw const __ehdr_start..&raw const _etext);
+        let (found, ours) =
+            (next(all.as_mut_ptr(), room as c_int) as usize, &raw const __ehdr_start..&raw const _etext);
         let kept = all.iter().take(found).filter(|address| !ours.contains(address));
         kept.zip(0..wanted).map(|(address, index)| buffer.add(index).write(*address)).count() as c_int
     }

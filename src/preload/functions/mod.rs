@@ -70,7 +70,8 @@ fn name_of(stub: &Stub) -> Name {
     fn intern(stub: &Stub, label: &Label) -> Name {
         let start = (stub.name - u64::from(label.distance)) as *const u8;
         // SAFETY: `prepare` has found the text there.
-        let name = names::intern(Kind::Function, unsafe { core::slice::from_raw_parts(start, stub.text_length.into()) });
+        let name =
+            names::intern(Kind::Function, unsafe { core::slice::from_raw_parts(start, stub.text_length.into()) });
         label.name.store(name.0, Relaxed);
         name
     }
@@ -177,7 +178,8 @@ fn prepare(area: Area, object: &Object, header: &Header, plan: &Fd) -> Option<()
     unsafe {
         let all = core::slice::from_raw_parts_mut(area.start as *mut u8, bytes);
         (plan.read_at(all, size_of::<Header>() as u64)?.len() == bytes).then_some(())?;
-        for (index, stub) in core::slice::from_raw_parts_mut(area.start as *mut Stub, area.stubs).iter_mut().enumerate() {
+        for (index, stub) in core::slice::from_raw_parts_mut(area.start as *mut Stub, area.stubs).iter_mut().enumerate()
+        {
             let label = labels + index * size_of::<Label>();
             (stub.function, stub.name) = (stub.function.wrapping_add(object.bias), (area.start + label) as u64);
             stub.enter = arch::rprof_enter as *const () as u64;

@@ -3,26 +3,41 @@
 //! So the way back depends on no state of the call, the stack or the thread. Whatever the program does with its stacks
 //! (`longjmp`, `vfork`, coroutines that move or are copied), a return arrives. The thunks' unwind information leads to
 //! the table too, so exceptions and cancellation pass through under any unwinder.
+//!
+//! A thunk takes no stack, but unwinders tell frames apart by the stack. So it unwinds in two steps, by way of a relay
+//! that never runs, with the real return address in a scratch register. Where the caller's stack pointer is X:
+//!
+//! | Step     | Frame address (CFA) | Stack pointer |
+//! |----------|---------------------|---------------|
+//! | to relay | X + 1               | X + 3         |
+//! | to caller| stack pointer - 1   | less 3        |
+//!
+//! libgcc needs three different frame addresses, and gets X, X + 1 and X + 2. LLVM's libunwind needs a stack pointer of
+//! its own for a frame with a personality routine, which the relay has. The other libunwind takes the frame address for
+//! the stack pointer, and so comes back to X too. Below a signal's trampoline, whose context libgcc finds from the frame
+//! address, each 3 is a 1.
 
 use super::arch;
 use crate::preload::memory;
 use crate::unwind::arch::{SIGNAL_RETURN_CODE, code_address};
 use crate::wire::plan::{THUNK_BYTES, THUNK_PAGE, THUNKS, stands_in};
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// A search that goes further finds the table as good as full.
 const MOST_PROBES: usize = 512;
 
+const TAKEN: u64 = u64::MAX;
+
 #[repr(C)]
 pub struct Site {
-    /// 0 while the place is free.
+    /// 0 while the place is free, and `TAKEN` until it is filled in.
     address: AtomicU64,
-    /// libgcc tells frames apart by their addresses, and a thunk takes no stack. So its frame is said to end one byte
-    /// further up, less this. It is 1 for a signal's trampoline, whose context is found from that address.
-    is_exact: AtomicU64,
+    /// The relay's address, plus 1 unless `address` is a signal's trampoline.
+    relay: AtomicU64,
 }
 
-pub static SITES: [Site; THUNKS] = [const { Site { address: AtomicU64::new(0), is_exact: AtomicU64::new(0) } }; THUNKS];
+pub static SITES: [Site; THUNKS] = [const { Site { address: AtomicU64::new(0), relay: AtomicU64::new(0) } }; THUNKS];
 
 #[inline(always)]
 fn first_thunk() -> u64 {
@@ -44,7 +59,7 @@ pub fn real(address: u64) -> u64 {
 #[inline(always)]
 pub fn thunk_for(address: u64) -> Option<u64> {
     let first = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - THUNKS.ilog2())) as usize;
-    let index = if SITES.get(first)?.address.load(Relaxed) == address { first } else { search(first, address)? };
+    let index = if SITES.get(first)?.address.load(Acquire) == address { first } else { search(first, address)? };
     Some(first_thunk() + index as u64 * THUNK_BYTES)
 }
 
@@ -54,12 +69,15 @@ fn search(first: usize, address: u64) -> Option<usize> {
     let has_thunk = |index: &usize| !index.is_multiple_of((THUNK_PAGE / THUNK_BYTES) as usize);
     (first..first + MOST_PROBES).map(|index| index % THUNKS).filter(has_thunk).find(|index| {
         let Some(site) = SITES.get(*index) else { return false };
-        if site.address.load(Relaxed) == 0 && site.address.compare_exchange(0, address, Relaxed, Relaxed).is_ok() {
+        if site.address.load(Relaxed) == 0 && site.address.compare_exchange(0, TAKEN, Relaxed, Relaxed).is_ok() {
             let code = code_address(address);
             // SAFETY: the kernel has just read these bytes.
             let next = memory::is_readable(code).then(|| unsafe { (code as *const u64).read_unaligned() });
-            site.is_exact.store((next == Some(SIGNAL_RETURN_CODE)).into(), Relaxed);
+            site.relay
+                .store(arch::rprof_relay as *const () as u64 + u64::from(next != Some(SIGNAL_RETURN_CODE)), Relaxed);
+            // Release: a thread that finds the address may unwind through the thunk.
+            site.address.store(address, Release);
         }
-        site.address.load(Relaxed) == address
+        site.address.load(Acquire) == address
     })
 }

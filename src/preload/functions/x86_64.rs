@@ -16,6 +16,7 @@ pub const SP_IN_JUMP_BUFFER: (usize, u32) = (6, 17);
 unsafe extern "C" {
     pub fn rprof_enter();
     pub fn rprof_thunks();
+    pub fn rprof_relay();
 }
 
 /// A DWARF expression for the thunk's entry in the table: `(rip & -16) + *(rip & -4096)`.
@@ -48,12 +49,13 @@ global_asm!(
     "leave", ".cfi_restore rbp",
     ".endm",
 
-    // Is called by a stub, and leaves in the red zone where that is to jump, and what a thunk is to call.
-    ".text", ".balign 64", ".globl rprof_enter", ".hidden rprof_enter", "rprof_enter:", ".cfi_startproc",
+    // Is called by a stub, and leaves in the red zone where that is to jump, and what a thunk is to call. A stub has
+    // no unwind information, so this passes for having been called by the function's caller.
+    ".text", ".balign 64", ".globl rprof_enter", ".hidden rprof_enter", "rprof_enter:", ".cfi_startproc", ".cfi_def_cfa_offset 16",
     "rprof_save",
     "mov rdi, [rbp + 8]", "mov rsi, [rbp + 16]", "lea rdx, [rbp + 24]", "call {enter}",
     "mov rcx, [rbp + 8]", "add rcx, 4", "test rax, rax", "cmovz rax, rcx", "mov [rbp - 8], rcx", "mov [rbp - 16], rax",
-    "rprof_restore", ".cfi_def_cfa rsp, 8", "ret", ".cfi_endproc",
+    "rprof_restore", ".cfi_def_cfa rsp, 16", "ret", ".cfi_endproc",
 
     // Is called by a thunk, and returns to it with the real return address on the stack.
     ".balign 64", "rprof_leave:", ".cfi_startproc", ".cfi_def_cfa_offset 0", ".cfi_offset rip, 0",
@@ -63,14 +65,19 @@ global_asm!(
     "rprof_restore", ".cfi_def_cfa rsp, 8", "ret", ".cfi_endproc",
 
     ".balign {page}", ".globl rprof_thunks", ".hidden rprof_thunks", "rprof_thunks:", ".Lthunks:",
-    ".cfi_startproc", ".cfi_personality 0x1b, {unwind}",
-    // The frame's address (see `Site`), the stack pointer, and the return address.
-    concat!(".cfi_escape 0x0f, 33, ", caller_sp!(), ", ", site!(), ", 0x23, 8, 0x06, 0x1c, 0x23, 1"),
-    concat!(".cfi_escape 0x16, 7, 15, ", caller_sp!()),
-    concat!(".cfi_escape 0x10, 16, 12, ", site!()),
+    // The rules of `returns.rs`: for the frame's address, the stack pointer, the return address and r11.
+    ".cfi_startproc",
+    concat!(".cfi_escape 0x0f, 17, ", caller_sp!(), ", 0x23, 1"),
+    concat!(".cfi_escape 0x16, 7, 37, ", caller_sp!(), ", ", site!(), ", 0x23, 8, 0x06, 0x31, 0x1a, 0x31, 0x24, 0x22, 0x23, 1"),
+    concat!(".cfi_escape 0x10, 16, 14, ", site!(), ", 0x23, 8"),
+    concat!(".cfi_escape 0x10, 11, 12, ", site!()),
     ".rept {pages}", ".quad {sites} - .Lthunks, {mark}", ".rept {each}",
     "add rsp, 8", "call [rsp - 32]", "call rprof_leave", "ret", "int3", "int3",
     ".endr", ".endr", ".cfi_endproc",
+
+    ".cfi_startproc", ".cfi_personality 0x1b, {unwind}", ".cfi_escape 0x0f, 2, 0x77, 0x7f",
+    ".cfi_escape 0x16, 7, 9, 0x77, 0x7f, 0x80, 0, 0x31, 0x1a, 0x31, 0x24, 0x1c", ".cfi_register rip, r11",
+    ".fill 4, 1, 0xcc", ".globl rprof_relay", ".hidden rprof_relay", "rprof_relay:", ".fill 12, 1, 0xcc", ".cfi_endproc",
     enter = sym calls::enter, leave = sym calls::leave, unwind = sym calls::unwind, sites = sym returns::SITES,
     mark = const MARK, page = const THUNK_PAGE, pages = const THUNKS as u64 * THUNK_BYTES / THUNK_PAGE,
     each = const THUNK_PAGE / THUNK_BYTES - 1,

@@ -82,10 +82,14 @@ impl Machine for Aarch64 {
         for (offset, word) in (0..).step_by(4).zip(words(code)) {
             let from = start + offset as u64;
             match relative(from, word) {
-                Some(Relative::Branch(to) | Relative::Test(to, _) | Relative::Conditional(to)) => found(Reference::Jump(to)),
+                Some(Relative::Branch(to) | Relative::Test(to, _) | Relative::Conditional(to)) => {
+                    found(Reference::Jump(to))
+                }
                 Some(Relative::Call(to) | Relative::Address(to)) => found(Reference::Address(to)),
                 Some(Relative::Page(_)) => {
-                    plt_slot(from, &code[offset..]).into_iter().for_each(|slot| found(Reference::Through { from, slot }));
+                    plt_slot(from, &code[offset..])
+                        .into_iter()
+                        .for_each(|slot| found(Reference::Through { from, slot }));
                 }
                 _ => {}
             }

@@ -6,8 +6,9 @@ use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameOffset, RegisterRule, Unwind
 pub struct Row {
     /// It holds up to this address.
     pub end: u64,
-    /// The caller's stack pointer, as a DWARF register and an offset. `None` if it is computed, or there is no caller.
+    /// The caller's stack pointer, as a DWARF register and an offset. `None` if it is computed.
     pub frame: Option<(u16, i64)>,
+    pub has_caller: bool,
 }
 
 /// The rows from `start` to the end of the entry that covers it.
@@ -27,10 +28,10 @@ pub fn rows(binary: &Binary, start: u64) -> Vec<Row> {
         while let Some(row) = table.next_row().ok()? {
             let has_caller = row.register(description.cie().return_address_register()) != Some(RegisterRule::Undefined);
             let frame = match *row.cfa() {
-                CfaRule::RegisterAndOffset { register, offset } if has_caller => Some((register.0, offset)),
+                CfaRule::RegisterAndOffset { register, offset } => Some((register.0, offset)),
                 _ => None,
             };
-            rows.extend((row.end_address() > start).then_some(Row { end: row.end_address(), frame }));
+            rows.extend((row.end_address() > start).then_some(Row { end: row.end_address(), frame, has_caller }));
         }
         Some(())
     };

@@ -180,7 +180,8 @@ impl Selection {
         }
         let references = References::of(&elf, machine, &starts, &functions);
         let is_system = ["ld-", "libgcc_s.", "libunwind"].iter().any(|start| binary.name().starts_with(start));
-        let checks = Checks { binary, machine, references, is_instrumented: mentions(&elf, ENTER_HOOK) };
+        let checks =
+            Checks { binary, machine, references, entry: elf.entry(), is_instrumented: mentions(&elf, ENTER_HOOK) };
         let mut names = Vec::<u8>::new();
         for function in functions {
             match function.refusal.or(is_system.then_some(SYSTEM)).map_or_else(|| checks.stub(&function), Err) {
@@ -198,20 +199,22 @@ impl Selection {
         }
         let Range { start: lowest, end: highest } = references::reach(&elf);
         let (stubs, announces) = (plan.body.len() / size_of::<Stub>(), mentions(&elf, "__gmon_start__").into());
-        plan.header = Header { stubs: stubs as u64, name_bytes: names.len() as u64, lowest, highest, announces, ..header };
+        plan.header =
+            Header { stubs: stubs as u64, name_bytes: names.len() as u64, lowest, highest, announces, ..header };
         plan.body.extend(names);
         plan
     }
 }
 
 fn mentions(elf: &Elf, name: &str) -> bool {
-    elf.dynamic_symbols().any(|symbol| symbol.name() == Ok(name))
+    elf.dynamic_symbols().chain(elf.symbols()).any(|symbol| symbol.name() == Ok(name))
 }
 
 struct Checks<'a> {
     binary: &'a Binary,
     machine: &'a dyn Machine,
     references: References,
+    entry: u64,
     /// Each function of a build with `-finstrument-functions` reads its return address, only to hand it to the hooks.
     is_instrumented: bool,
 }
@@ -221,6 +224,10 @@ impl Checks<'_> {
         let code = self.binary.bytes_from(extent.start).ok_or(NO_SIZE)?;
         let own = code.get(..(extent.end - extent.start) as usize).ok_or(NO_SIZE)?;
         let rows = frame::rows(self.binary, extent.start);
+        // An entry point may say only after its first instruction that it has no caller.
+        if extent.start == self.entry || rows.iter().any(|row| !row.has_caller) {
+            return Err(NOT_CALLED);
+        }
         match rows.first() {
             Some(first) if first.frame != Some(self.machine.at_entry()) => return Err(NOT_CALLED),
             None if !self.machine.is_prologue(own) => return Err(NO_FRAME),
@@ -252,7 +259,9 @@ mod tests {
             let displaced = &code[stub.patch_at.into()..][..machine.jump_bytes() as usize];
             assert!(stub.original.starts_with(displaced));
             assert!(stub.fixups.iter().all(|fixup| usize::from(fixup & !Stub::ABSOLUTE) + 4 <= stub.code.len()));
-            assert!((0..64).all(|offset| stub.origin(offset).is_some_and(|at| at - function.start <= code.len() as u64)));
+            assert!(
+                (0..64).all(|offset| stub.origin(offset).is_some_and(|at| at - function.start <= code.len() as u64))
+            );
             stubs += 1;
         }
         assert!(stubs > 10_000, "{stubs}");

@@ -20,7 +20,10 @@ pub enum Reference {
     /// A number, which can be an address only in a program with a fixed place.
     Constant(u64),
     /// The code at `from` jumps to the address that lies at `slot`.
-    Through { from: u64, slot: u64 },
+    Through {
+        from: u64,
+        slot: u64,
+    },
 }
 
 #[derive(Default)]
@@ -37,9 +40,8 @@ pub struct References {
 
 /// The file addresses that a displaced instruction may refer to by their distance.
 pub fn reach(elf: &Elf) -> Range<u64> {
-    let is_reached = |segment: &_| {
-        elf.architecture() == Architecture::X86_64 || ObjectSegment::permissions(segment).executable()
-    };
+    let is_reached =
+        |segment: &_| elf.architecture() == Architecture::X86_64 || ObjectSegment::permissions(segment).executable();
     let extents = elf.segments().filter(is_reached).map(|it| it.address()..it.address().saturating_add(it.size()));
     extents.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
 }
@@ -47,8 +49,12 @@ pub fn reach(elf: &Elf) -> Range<u64> {
 impl References {
     /// `symbols` are the starts of all functions, in order.
     pub fn of(elf: &Elf, machine: &dyn Machine, symbols: &[u64], chosen: &[Function]) -> Self {
-        let mut found = Self { starts: chosen.iter().map(|function| function.extent.start).collect(), ..Self::default() };
+        let mut found =
+            Self { starts: chosen.iter().map(|function| function.extent.start).collect(), ..Self::default() };
         symbols.iter().for_each(|start| found.note(*start));
+        // In a stripped binary, nameless functions follow the end of one that has a name.
+        let mut bounds: Vec<_> = symbols.iter().copied().chain(chosen.iter().map(|it| it.extent.end)).collect();
+        bounds.sort_unstable();
         let slots = found.read_relocations(elf);
         let is_fixed = elf.kind() == ObjectKind::Executable;
         let (mut tail_calls, mut tables) = (Vec::new(), FxHashSet::default());
@@ -57,7 +63,7 @@ impl References {
         for &(_, start, bytes) in &code {
             // A symbol puts the decoder back in step, should data have misled it.
             let end = start.saturating_add(bytes.len() as u64);
-            let inner = symbols[symbols.partition_point(|at| *at <= start)..].iter().take_while(|at| **at < end);
+            let inner = bounds[bounds.partition_point(|at| *at <= start)..].iter().take_while(|at| **at < end);
             for piece in [&start].into_iter().chain(inner.clone()).zip(inner.chain([&end])).map(|(a, b)| *a..*b) {
                 let bytes = &bytes[(piece.start - start) as usize..(piece.end - start) as usize];
                 machine.scan(piece.start, bytes, &mut |reference| match reference {
