@@ -138,6 +138,7 @@ pub extern "C" fn unwind(_version: c_int, actions: c_int) -> c_int {
             if calls.depth() > calls.places().len() {
                 return calls.end();
             }
+            returns::put_back(place);
             while calls.depth() > 0 && calls.place() == place {
                 calls.end();
             }

@@ -134,9 +134,8 @@ impl Machine for Aarch64 {
         Ok(out.stub)
     }
 
-    fn is_prologue(&self, code: &[u8]) -> bool {
-        // stp x29, x30, [sp, -size]!
-        words(code).find(|word| *word != LANDING).is_some_and(|word| word == NOP || word & 0xffc0_7fff == 0xa980_7bfd)
+    fn starts_with_nop(&self, code: &[u8]) -> bool {
+        words(code).find(|word| *word != LANDING) == Some(NOP)
     }
 
     fn reads_return_address(&self, _: u64, code: &[u8], _: &[Row]) -> bool {

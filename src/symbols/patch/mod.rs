@@ -62,8 +62,8 @@ trait Machine {
     fn scan(&self, start: u64, code: &[u8], found: &mut dyn FnMut(Reference));
     /// `code` starts with the function, and may go on past its end.
     fn relocate(&self, function: &Range<u64>, code: &[u8]) -> Result<Stub, Reason>;
-    /// Whether the code starts as only a function does, or as `-fpatchable-function-entry` makes it.
-    fn is_prologue(&self, code: &[u8]) -> bool;
+    /// Whether the code starts as `-fpatchable-function-entry` makes it, which unwind information may leave out.
+    fn starts_with_nop(&self, code: &[u8]) -> bool;
     fn reads_return_address(&self, start: u64, code: &[u8], rows: &[frame::Row]) -> bool;
     /// The state of the stack at a function's first instruction.
     fn at_entry(&self) -> (u16, i64);
@@ -104,6 +104,11 @@ fn asks_for_caller(symbol: &str) -> bool {
     ["dlopen", "dlmopen", "dlsym", "dlvsym", "dl_iterate_phdr"].contains(&symbol)
 }
 
+/// Its garbage collector, as Go's, finds what a frame holds by the return address.
+fn is_ocaml(symbol: &str) -> bool {
+    symbol.strip_prefix("caml").is_some_and(|rest| rest.starts_with(|next: char| next == '_' || next.is_uppercase()))
+}
+
 fn refusal_by_name(symbol: &str) -> Option<Reason> {
     const TWICE: [&str; 9] =
         ["setjmp", "sigsetjmp", "vfork", "getcontext", "setcontext", "swapcontext", "clone", "clone3", "start_context"];
@@ -122,7 +127,7 @@ fn refusal_by_name(symbol: &str) -> Option<Reason> {
     let bare = symbol.trim_start_matches('_');
     if TWICE.contains(&bare) {
         Some(RETURNS_TWICE)
-    } else if asks_for_caller(symbol) {
+    } else if asks_for_caller(symbol) || is_ocaml(symbol) {
         Some(SEES_CALLER)
     } else {
         let is_ours = OURS.contains(&bare) && !["init", "fini"].contains(&symbol);
@@ -180,11 +185,12 @@ impl Selection {
         }
         let references = References::of(&elf, machine, &starts, &functions);
         let is_system = ["ld-", "libgcc_s.", "libunwind"].iter().any(|start| binary.name().starts_with(start));
+        let refusal = is_system.then_some(SYSTEM).or(binary.is_go().then_some(SEES_CALLER));
         let checks =
             Checks { binary, machine, references, entry: elf.entry(), is_instrumented: mentions(&elf, ENTER_HOOK) };
         let mut names = Vec::<u8>::new();
         for function in functions {
-            match function.refusal.or(is_system.then_some(SYSTEM)).map_or_else(|| checks.stub(&function), Err) {
+            match function.refusal.or(refusal).map_or_else(|| checks.stub(&function), Err) {
                 Ok(stub) => {
                     let text = &function.name.as_bytes()[..function.name.len().min(MAX_NAME_BYTES)];
                     let stub = Stub { text_start: names.len() as u32, text_length: text.len() as u16, ..stub };
@@ -230,7 +236,7 @@ impl Checks<'_> {
         }
         match rows.first() {
             Some(first) if first.frame != Some(self.machine.at_entry()) => return Err(NOT_CALLED),
-            None if !self.machine.is_prologue(own) => return Err(NO_FRAME),
+            None if !self.machine.starts_with_nop(own) => return Err(NO_FRAME),
             _ => {}
         }
         if self.references.sees_caller(extent.start)

@@ -139,10 +139,8 @@ impl Machine for X86_64 {
         Ok(out.stub)
     }
 
-    fn is_prologue(&self, code: &[u8]) -> bool {
-        let code = code.strip_prefix(&END_BRANCH).unwrap_or(code);
-        // push rbp; mov rbp, rsp
-        code.starts_with(&[0x55, 0x48, 0x89, 0xe5]) || decoder(0, code).decode().mnemonic() == Mnemonic::Nop
+    fn starts_with_nop(&self, code: &[u8]) -> bool {
+        decoder(0, code.strip_prefix(&END_BRANCH).unwrap_or(code)).decode().mnemonic() == Mnemonic::Nop
     }
 
     fn reads_return_address(&self, start: u64, code: &[u8], rows: &[Row]) -> bool {

@@ -1,4 +1,4 @@
-/* Checks backtrace() under patched calls, and then spends its time in them: in a long one, and in very many.
+/* Checks backtrace() under patched calls, and then spends its time in them: in very many, and in a long one.
  * With an argument, it does so on a thread that blocks rprof's signal, and so is sampled from outside. */
 #include "burn.h"
 #include <dlfcn.h>
@@ -23,9 +23,10 @@ NAMED void f_calls_at_once(void) { f_short(); KEEP_FRAME(); }
 NAMED void f_outer(void)
 {
     f_traces();
-    f_long();
     for (int64_t end = thread_cpu_us() + 600000; thread_cpu_us() < end;)
         for (int i = 0; i < 100000; i++) f_calls_at_once();
+    f_long();
+    KEEP_FRAME();
 }
 
 int main(int count, char **)
