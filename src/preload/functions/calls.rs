@@ -26,7 +26,7 @@ struct Calls(Pen);
 impl Calls {
     #[inline(always)]
     fn depth(self) -> usize {
-        self.0.journal.lanes[Kind::Function as usize].depth.get() as usize
+        self.0.journal.lanes.get(Kind::Function as usize).map_or(0, |lane| lane.depth.get() as usize)
     }
 
     /// The place and flags of the innermost call that has any.
@@ -47,7 +47,7 @@ impl Calls {
     }
 
     fn name_at(self, depth: usize) -> Option<Name> {
-        Some(Name(self.0.journal.lanes[Kind::Function as usize].open.get(depth)?.name.get() as u32))
+        Some(Name(self.0.journal.lanes.get(Kind::Function as usize)?.open.get(depth)?.name.get() as u32))
     }
 
     #[inline(always)]

@@ -55,7 +55,7 @@ pub fn plt_slot(start: u64, code: &[u8]) -> Option<u64> {
     let mut words = words(code);
     let (first, load) = (words.next().filter(|word| word & 31 == 16)?, words.next()?);
     let Relative::Page(page) = relative(start, first)? else { return None };
-    (load & 0xffc0_03ff == 0xf940_0211).then_some(page + u64::from(load >> 10 & 0xfff) * 8)
+    (load & 0xffc0_03ff == 0xf940_0211).then_some(page.wrapping_add(u64::from(load >> 10 & 0xfff) * 8))
 }
 
 impl Assembler {
