@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import events, heap, measures, profilers, regions, waiting
+from . import events, functions, heap, measures, profilers, regions, waiting
 
 HERE = Path(__file__).resolve().parent
 MEASURES = {
@@ -21,6 +21,7 @@ MEASURES = {
     "regions": regions.regions,
     "blocked": waiting.blocked,
     "waits": waiting.waits,
+    "functions": functions.calls,
 }
 
 

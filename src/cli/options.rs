@@ -95,6 +95,12 @@ pub struct Recording {
     /// How many of that event make one sample [default: by the event]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 62))]
     pub every: Option<u64>,
+    /// Record each call of the functions whose names match, in the program and its libraries; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    pub functions: Vec<regex_lite::Regex>,
+    /// Leave out those of them whose names match this; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    pub exclude: Vec<regex_lite::Regex>,
     /// Store no command-line arguments; by default only those that look secret are masked
     #[arg(long)]
     pub no_args: bool,

@@ -8,6 +8,7 @@ use crate::collect::{self, Collector, Finished, Listener, Outcome, Settings, Sub
 use crate::perfetto::Edits;
 use crate::profile::Builder;
 use crate::report::{self, Layout, text};
+use crate::symbols::Selection;
 use crate::sys::elf::Program;
 use crate::wire::Source;
 use anyhow::{Context, Result, ensure};
@@ -16,7 +17,8 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-const NEEDS_LIBRARY: &str = "--only-region needs rprof's library in the program; use rprof run, without --outside";
+const NEEDS_LIBRARY: &str =
+    "--functions and --only-region need rprof's library in the program; use rprof run, without --outside";
 
 fn settings(recording: &Recording, has_library: bool) -> Result<Settings> {
     let mut settings = Settings::new(recording.rate, !recording.no_args, recording.wait_all, !recording.no_gpu);
@@ -24,6 +26,8 @@ fn settings(recording: &Recording, has_library: bool) -> Result<Settings> {
     settings.windows = collect::Windows { delay, duration, start_paused, only_region: only_region.clone(), last };
     settings.sources =
         settings.sources.with(Source::Windows, delay.or(duration).is_some() || start_paused || only_region.is_some());
+    settings.functions = Selection { wanted: recording.functions.clone(), excluded: recording.exclude.clone() };
+    settings.sources = settings.sources.with(Source::Functions, !recording.functions.is_empty());
     for (sources, wanted) in [(&recording.trace, true), (&recording.no_trace, false)] {
         settings.sources = sources.iter().fold(settings.sources, |all, source| all.with(*source, wanted));
     }
@@ -44,7 +48,7 @@ pub fn run(Run { recording, outside, command }: Run) -> Result<u8> {
     let witness = Witness::start(&descriptors)?;
     let program = launch::classify(&command[0]);
     let settings = settings(&recording, !outside && program == Program::Dynamic)?;
-    ensure!(recording.windows.only_region.is_none() || !outside, "{NEEDS_LIBRARY}");
+    ensure!(recording.windows.only_region.is_none() && recording.functions.is_empty() || !outside, "{NEEDS_LIBRARY}");
     let listener = (!outside && program != Program::Foreign).then(|| Listener::open(&settings, 0)).transpose()?;
     let library = listener.as_ref().map(|_| library::install(settings.sources.has(Source::Heap))).transpose()?;
     let environment = launch::environment(library.as_deref().zip(listener.as_ref().map(|listener| listener.session)));
@@ -63,7 +67,7 @@ pub fn run(Run { recording, outside, command }: Run) -> Result<u8> {
 }
 
 pub fn attach(Attach { pid, recording }: Attach) -> Result<()> {
-    ensure!(recording.windows.only_region.is_none(), "{NEEDS_LIBRARY}");
+    ensure!(recording.windows.only_region.is_none() && recording.functions.is_empty(), "{NEEDS_LIBRARY}");
     let name = collect::process_name(pid)?;
     Inherited::take_over()?;
     let (settings, destination) =

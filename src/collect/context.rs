@@ -4,6 +4,7 @@ use super::Settings;
 use super::capture::Capture;
 use super::files::Files;
 use super::labels::Labels;
+use super::patching::Patcher;
 use super::recorder::Feed;
 use super::ticks::Ticks;
 use crate::wire::{Sources, Usage};
@@ -14,6 +15,7 @@ pub struct Context {
     pub feed: Feed,
     pub files: Files,
     pub labels: Labels,
+    pub patcher: Patcher,
     pub ticks: Ticks,
     pub capture: Capture,
     pub numbers: Numbers,
@@ -35,6 +37,7 @@ impl Context {
         Self {
             feed: Feed::new(capture.is_open),
             labels: Labels::new(),
+            patcher: Patcher::new(settings.functions.clone()),
             ticks,
             capture,
             period: settings.period,

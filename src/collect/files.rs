@@ -71,12 +71,12 @@ fn open(path: &Path) -> Option<File> {
         .ok()
 }
 
-fn identity(file: &File) -> Option<FileId> {
+pub fn identity(file: &File) -> Option<FileId> {
     nix::sys::stat::fstat(file).ok().filter(|status| status.st_mode & libc::S_IFMT == libc::S_IFREG).map(FileId::from)
 }
 
 /// The file's own path, which is absolute and has no links, unlike the loader's.
-fn real_path(file: &File) -> Option<PathBuf> {
+pub fn real_path(file: &File) -> Option<PathBuf> {
     let path = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
     let bytes = path.as_os_str().as_bytes();
     Some(std::ffi::OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)).into())

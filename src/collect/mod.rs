@@ -21,6 +21,7 @@ mod machine;
 mod naming;
 pub mod node;
 pub mod outside;
+mod patching;
 mod perf_rings;
 mod privacy;
 mod process;
@@ -281,6 +282,7 @@ impl Collector {
                 Message::Switched => self.tree.context.capture.due = now,
                 Message::Goodbye if letter.pid == self.root => self.farewell = Some(letter.connection),
                 Message::Goodbye => {}
+                Message::Plan | Message::Late | Message::Unpatched => self.tree.context.patcher.take(letter),
             }
         }
     }
@@ -308,6 +310,7 @@ impl Collector {
         });
         if self.schedule.delivery.run(now, || self.gpus.report(&mut tree.context.feed)) || tree.context.feed.is_heavy()
         {
+            tree.context.patcher.report(&mut tree.context.feed);
             tree.context.files.sweep(&mut tree.context.feed);
             tree.context.feed.deliver();
         }
@@ -325,6 +328,7 @@ impl Collector {
         self.gpus.finish(&mut self.tree);
         self.events.store(true, &mut self.tree.context);
         self.tree.drain_switches(true);
+        self.tree.context.patcher.finish(&mut self.tree.context.feed);
         let (totals, feed) = self.tree.finish();
         // What `wait` reports includes the last moments of each process, and any that were never seen.
         let mut waited = self.relay.reaped;

@@ -32,6 +32,7 @@ pub struct Settings {
     pub sources: Sources,
     pub windows: Windows,
     pub events: super::events::Choice,
+    pub functions: crate::symbols::Selection,
     /// See [`crate::wire::Session::tick_scale`].
     pub tick_scale: u64,
     /// The kernel takes milliseconds to prepare for its first perf event. This one spares the target that pause.
@@ -94,6 +95,7 @@ impl Settings {
             sources: Sources::DEFAULT,
             windows: Windows::default(),
             events: Default::default(),
+            functions: Default::default(),
             tick_scale: if is_counter_steady() { clock::tick_scale() } else { 0 },
             _first_event: event.and_then(Result::ok),
         }

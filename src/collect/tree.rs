@@ -264,6 +264,7 @@ impl Tree {
         }
         process.image.executable = executable.or(known);
         if process.image.inside.is_none() && !process.image.judged && executable.is_some() && lacks_library(pid) {
+            context.patcher.pass_over(&process.image.name, &mut context.feed);
             self.attach_noting(pid, None, waker);
             return false;
         }

@@ -75,6 +75,14 @@ functions! {
     Next _exit: fn(c_int) -> ();
     Next prctl: fn(c_int, usize, usize, usize, usize) -> c_int;
     Next syscall: fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long;
+    Next backtrace: fn(*mut *const c_char, c_int) -> c_int;
+    Next longjmp: fn(*const u64, c_int) -> ();
+    Next _longjmp: fn(*const u64, c_int) -> ();
+    Next siglongjmp: fn(*const u64, c_int) -> ();
+    Next __longjmp_chk: fn(*const u64, c_int) -> ();
+    Next __cyg_profile_func_enter: fn(u64, u64) -> ();
+    Next __cyg_profile_func_exit: fn(u64, u64) -> ();
+    System _setjmp: fn(*mut u64) -> c_int;
     System on_exit: fn(extern "C" fn(c_int, Pointer), Pointer) -> c_int;
     System __register_atfork: fn(Handler, Handler, Handler, Pointer) -> c_int;
     System pthread_key_create: fn(*mut u32, extern "C" fn(Pointer)) -> c_int;

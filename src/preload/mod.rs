@@ -12,6 +12,7 @@ mod arch;
 mod builtins;
 mod environment;
 mod events;
+mod functions;
 mod handler;
 mod heap;
 mod hooks;
@@ -49,6 +50,7 @@ static CONSTRUCTOR: extern "C" fn() = __gmon_start__;
 extern "C" fn __gmon_start__() {
     process::start();
     modules::refresh();
+    modules::patch_new();
 }
 
 /// ASan refuses to start unless it is the first library, which it cannot be under any preload.

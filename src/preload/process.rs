@@ -102,6 +102,7 @@ pub fn start() -> Option<()> {
         lookup::__register_atfork::get()?(before_fork, after_fork, in_child, core::ptr::null_mut());
     }
     heap::begin(process);
+    modules::patch_new();
     Some(())
 }
 

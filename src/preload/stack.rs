@@ -67,6 +67,11 @@ impl Space for Live {
         modules::code(address)
     }
 
+    #[inline(always)]
+    fn real_return(&self, address: u64) -> u64 {
+        super::functions::returns::real(address)
+    }
+
     fn epoch(&self) -> u64 {
         modules::EPOCH.load(Acquire)
     }

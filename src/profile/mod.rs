@@ -14,6 +14,7 @@ pub use heap::{Estimate, Heap, HeapStack, HeapUse};
 pub use shares::agrees;
 pub use waiting::{Life, Waiting};
 
+use crate::perfetto::proto::functions::Patched;
 use crate::perfetto::proto::{Captured, CpuSpan, End, Gpu, Run, TracePacket, loss::Cause, trace_packet::Data};
 use crate::perfetto::{self, CUT_FRAME, Ending, FORMAT_VERSION, Observer};
 use anyhow::{Context, Result, ensure};
@@ -46,6 +47,7 @@ pub struct Profile {
     pub events: Events,
     pub heap: Heap,
     pub waiting: Waiting,
+    pub patched: Vec<Patched>,
     pub losses: BTreeMap<Cause, u64>,
     pub notes: Vec<String>,
     pub gpus: Vec<Gpu>,
@@ -62,6 +64,7 @@ pub struct Builder {
     calls: Calls,
     events: Events,
     waiting: Waiting,
+    patched: Vec<Patched>,
     captured: Option<Captured>,
     samples: u64,
     cut_stacks: BTreeMap<String, u64>,
@@ -113,6 +116,7 @@ impl Observer for Builder {
             Some(Data::HeapUnseen(unseen)) => self.heap.add_unseen(unseen),
             Some(Data::Account(account)) => self.waiting.add(packet.timestamp.unwrap_or(0), account, &self.functions),
             Some(Data::ProcessTree(tree)) => self.waiting.name(tree),
+            Some(Data::Patched(patched)) => self.patched.push(patched.clone()),
             Some(Data::ForgetCallstacks(_)) => self.functions.forget_stacks(),
             Some(Data::Loss(loss)) => {
                 let total = self.losses.entry(loss.cause()).or_default();
@@ -156,6 +160,7 @@ impl Builder {
             events,
             heap,
             waiting,
+            patched: self.patched,
             cpu,
             samples: self.samples,
             functions,

@@ -2,6 +2,7 @@
 
 mod events;
 mod heap;
+mod patches;
 mod summary;
 mod table;
 pub mod text;

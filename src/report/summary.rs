@@ -154,10 +154,14 @@ pub fn losses(profile: &Profile) -> Vec<String> {
         }
         Cause::CallsMissed => format!(
             "{number} calls: they came from signal handlers, threads that rprof could not follow or a seccomp sandbox, \
-             or too many ranges were open (4,095 at most)"
+             or too many ranges were open (4,095 at most), or patched functions were called from over 60,000 places"
         ),
         Cause::EntriesDropped => format!("{number} records of allocations or events: rprof fell behind; give it a free core"),
         Cause::TooDeep => format!("the times of {number} calls, nested over 8,192 deep; is each region ended?"),
+        Cause::CallsAbandoned => format!(
+            "the true times of {number} calls, though not their counts: they were left by a switch of coroutines or the \
+             like; --exclude the functions that yield"
+        ),
         Cause::ArgumentsDropped => format!("{number} arguments of regions: there was no room; give fewer or shorter ones"),
         Cause::CallsUnwritten => format!("{number} slices, though not their totals: the trace could not be written fast enough; use -o on a local disk"),
         Cause::ThreadsUncounted => format!("the event counts of {number} threads, though not the run's totals: they could not open perf events; raise ulimit -l and -n, or do not change user"),
@@ -183,6 +187,7 @@ pub fn losses(profile: &Profile) -> Vec<String> {
 fn notes(profile: &Profile) -> Vec<String> {
     let mut notes = profile.notes.clone();
     notes.extend(super::wall::notes(profile));
+    notes.extend(super::patches::note(profile));
     let cut: u64 = profile.cut_stacks.iter().map(|(_, count)| count).sum();
     if let Some((library, _)) = profile.cut_stacks.first() {
         let cause = match &**library {

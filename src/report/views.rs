@@ -16,6 +16,8 @@ pub enum View {
     WallByThread,
     #[value(skip)]
     WallByFunction,
+    /// The functions that --functions matched but could not patch, and why
+    Skipped,
 }
 
 impl View {
@@ -31,6 +33,7 @@ impl View {
             Self::Heap => super::heap::table(&profile.heap),
             Self::WallByThread => super::wall::threads(profile),
             Self::WallByFunction => super::wall::functions(profile),
+            Self::Skipped => super::patches::skipped(profile),
         }
     }
 
@@ -41,6 +44,7 @@ impl View {
             Self::Region => "the trace has no regions; mark them with rprof.h, NVTX or ROCTx, or run with --functions",
             Self::Heap => "the trace has no allocations: it was made without --trace heap, or none was sampled",
             Self::WallByThread | Self::WallByFunction => super::wall::WHEN_EMPTY,
+            Self::Skipped => "no function was skipped, or the run had no --functions",
         }
     }
 }

@@ -41,6 +41,10 @@ pub trait Space {
     fn code(&self, address: u64) -> (Frame, Recipe<'_>);
     /// Changes whenever [`Space::code`] could give another answer, and differs between spaces that share a cache.
     fn epoch(&self) -> u64;
+    /// The return address for which that of a patched call stands.
+    fn real_return(&self, address: u64) -> u64 {
+        address
+    }
     /// Whether a frame with this stack pointer is the first of its thread.
     fn is_top(&self, _sp: u64) -> bool {
         false
@@ -112,9 +116,13 @@ fn walk<const SETS: usize>(
             Rule::Unknown => guess(space, &mut registers, was_interrupted, frame).ok_or(Failure::Lost)?,
         }
         registers.pc = arch::code_address(registers.pc);
-        // Only a signal frame leads to a lower address, and only interrupted code can be without a frame.
+        if !interrupted {
+            registers.pc = space.real_return(registers.pc);
+        }
+        // Only a signal frame leads to a lower address, and only interrupted code can be without a frame. The
+        // low bits of a stack pointer are only set on the way through a patched call.
         let caller_sp = registers.get(SP).ok_or(Failure::Lost)?;
-        if !interrupted && (caller_sp < sp || caller_sp == sp && !was_interrupted) {
+        if !interrupted && (caller_sp < sp & !7 || caller_sp == sp && !was_interrupted) {
             return Err(Failure::Lost);
         }
         if registers.pc == 0 {

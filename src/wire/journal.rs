@@ -82,9 +82,13 @@ pub struct Journal {
     pub too_deep: Word,
     /// Arguments for which there was no room.
     pub lost_details: Word,
+    /// Calls of patched functions whose end was not seen, and is only known to lie before another's.
+    pub abandoned: Word,
     /// By kind, and written by the collector: what a call must last, or marks be apart, to be drawn.
     pub shortest: [Word; Kind::ALL.len()],
     pub lanes: [Lane; Kind::LANES],
+    /// For each open call of a patched function: where on the stack it is.
+    pub places: [Word; 8192],
     /// By name.
     pub totals: [Totals; MAX_NAMES],
 }

@@ -18,6 +18,7 @@ mod journal;
 mod markers;
 mod moment;
 mod name;
+pub mod plan;
 mod record;
 mod ring;
 mod session;

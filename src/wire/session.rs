@@ -107,6 +107,12 @@ pub enum Message {
     Drain,
     /// The sender has paused or resumed the capture.
     Switched,
+    /// The sender waits for the [`super::plan`] for the first file to be written to the second.
+    Plan,
+    /// The file was loaded unannounced, and cannot be patched any more.
+    Late,
+    /// Its plan could not be applied, or not in whole.
+    Unpatched,
     /// The sender is exiting, and waits until the collector closes the connection.
     Goodbye,
 }
@@ -118,9 +124,19 @@ impl Message {
 
     /// `None` for a sender that lacks the run's token.
     pub fn decode(bytes: [u8; 16], session: &Session) -> Option<Self> {
-        [Self::Hello, Self::Files, Self::Look, Self::Drain, Self::Switched, Self::Goodbye]
-            .into_iter()
-            .find(|kind| kind.encode(session) == bytes)
+        [
+            Self::Hello,
+            Self::Files,
+            Self::Look,
+            Self::Drain,
+            Self::Switched,
+            Self::Plan,
+            Self::Late,
+            Self::Unpatched,
+            Self::Goodbye,
+        ]
+        .into_iter()
+        .find(|kind| kind.encode(session) == bytes)
     }
 }
 

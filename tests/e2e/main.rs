@@ -7,6 +7,7 @@ mod support;
 mod counters;
 mod events;
 mod faults;
+mod functions;
 mod gpus;
 mod heap;
 mod launch;
@@ -31,6 +32,7 @@ fn main() {
         names::all,
         counters::all,
         events::all,
+        functions::all,
         gpus::all,
         heap::all,
         output::all,

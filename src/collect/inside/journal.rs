@@ -59,7 +59,7 @@ pub struct Reader {
     known: FxHashMap<usize, [u64; 3]>,
     /// Its latest time and its undrawn calls, when its totals were last read.
     read: (u64, u64),
-    lost: [u64; 3],
+    lost: [u64; 4],
 }
 
 fn annotations(words: &[u64]) -> Vec<Annotation> {
@@ -146,6 +146,7 @@ impl Reader {
         let lost = [
             (Cause::EntriesDropped, dropped),
             (Cause::TooDeep, journal.too_deep.get()),
+            (Cause::CallsAbandoned, journal.abandoned.get()),
             (Cause::ArgumentsDropped, journal.lost_details.get()),
         ];
         for ((cause, now), last) in lost.into_iter().zip(&mut self.lost) {

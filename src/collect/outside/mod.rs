@@ -1,6 +1,7 @@
 //! Samples threads that the library cannot: those of static and Go programs, of a process that rprof has
 //! attached to, and any whose own samples have stopped. By perf events, or where those are denied, by ptrace.
 
+mod patches;
 mod perf;
 mod ptrace;
 pub(super) mod space;

@@ -1,11 +1,12 @@
 //! Another process's address space, as far as unwinding needs it: its code mappings and its stack.
 
+use super::patches::Patches;
 use crate::collect::files::{Files, Module};
 use crate::collect::procfs;
 use crate::collect::recorder::Feed;
 use crate::sys::{clock, elf::field};
 use crate::unwind::{self, Cache, Recipe, Registers, Rule, Space, Stack, arch};
-use crate::wire::{FileId, Frame};
+use crate::wire::{FileId, Frame, is_library};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -39,6 +40,7 @@ pub struct Mappings {
     listing: String,
     pub loaded: u64,
     pub executable: Option<FileId>,
+    patches: Option<Patches>,
 }
 
 impl Mappings {
@@ -69,6 +71,9 @@ impl Mappings {
         }
         let is_file = inode != 0 || path == Path::new("[vdso]");
         let module = is_file.then(|| files.mapped(pid, &format!("{start:x}-{end:x}"), inode, path));
+        if let Some(library) = module.as_ref().filter(|_| is_library(path.as_os_str().as_encoded_bytes())) {
+            self.patches = library.binary.as_ref().and_then(|it| Patches::find(pid, it, (start, end), offset));
+        }
         self.code.insert(start, Code { end, offset, module });
         self.epoch = EPOCHS.fetch_add(1, Relaxed);
     }
@@ -147,18 +152,25 @@ struct View<'a> {
 
 impl Space for View<'_> {
     fn read(&mut self, address: u64) -> Option<u64> {
-        self.memory.read(address).or_else(|| {
+        self.memory.read(address).or_else(|| self.mappings.patches.as_ref()?.read(address)).or_else(|| {
             self.mappings.locate(address).and_then(|(module, address)| module.binary.as_ref()?.word_at(address))
         })
     }
 
     fn code(&self, address: u64) -> (Frame, Recipe<'_>) {
         let unknown = || Recipe::Rule(Rule::Unknown);
-        let Some((module, address)) = self.mappings.locate(address) else { return (Frame::Bare(address), unknown()) };
+        let in_stub = || self.mappings.locate(self.mappings.patches.as_ref()?.origin(address)?);
+        let Some((module, address)) = self.mappings.locate(address).or_else(in_stub) else {
+            return (Frame::Bare(address), unknown());
+        };
         (
             Frame::InModule { module: module.number, address },
             module.binary.as_ref().map_or_else(unknown, |binary| binary.recipe(address)),
         )
+    }
+
+    fn real_return(&self, address: u64) -> u64 {
+        self.mappings.patches.as_ref().and_then(|patches| patches.real_return(address)).unwrap_or(address)
     }
 
     fn epoch(&self) -> u64 {

@@ -20,3 +20,6 @@ pub mod heap {
 pub mod waiting {
     include!("rprof.waiting.rs");
 }
+pub mod functions {
+    include!("rprof.functions.rs");
+}

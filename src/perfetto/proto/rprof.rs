@@ -18,7 +18,7 @@ pub struct TracePacket {
     pub trace_packet_defaults: ::core::option::Option<Defaults>,
     #[prost(
         oneof = "trace_packet::Data",
-        tags = "2, 11, 50, 60, 66, 117, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081, 7110, 7111, 7112, 7113, 7100, 7101, 7090"
+        tags = "2, 11, 50, 60, 66, 117, 7070, 7071, 7072, 7073, 7074, 7075, 7076, 7077, 7078, 7080, 7081, 7110, 7111, 7112, 7113, 7100, 7101, 7090, 7130"
     )]
     pub data: ::core::option::Option<trace_packet::Data>,
 }
@@ -77,6 +77,8 @@ pub mod trace_packet {
         HeapUnseen(super::heap::Unseen),
         #[prost(message, tag = "7090")]
         Account(super::waiting::Account),
+        #[prost(message, tag = "7130")]
+        Patched(super::functions::Patched),
     }
 }
 /// Perfetto gives samples a counter track whether or not they have a count. This names it.

@@ -106,6 +106,8 @@ pub mod loss {
         /// Changes of threads' states.
         SwitchesDropped = 20,
         SwitchesOfStrangers = 21,
+        /// The ends of calls of patched functions.
+        CallsAbandoned = 50,
     }
     impl Cause {
         /// String value of the enum field names used in the ProtoBuf definition.
@@ -130,6 +132,7 @@ pub mod loss {
                 Self::HeapUntracked => "HEAP_UNTRACKED",
                 Self::SwitchesDropped => "SWITCHES_DROPPED",
                 Self::SwitchesOfStrangers => "SWITCHES_OF_STRANGERS",
+                Self::CallsAbandoned => "CALLS_ABANDONED",
             }
         }
         /// Creates an enum from field names used in the ProtoBuf definition.
@@ -151,6 +154,7 @@ pub mod loss {
                 "HEAP_UNTRACKED" => Some(Self::HeapUntracked),
                 "SWITCHES_DROPPED" => Some(Self::SwitchesDropped),
                 "SWITCHES_OF_STRANGERS" => Some(Self::SwitchesOfStrangers),
+                "CALLS_ABANDONED" => Some(Self::CallsAbandoned),
                 _ => None,
             }
         }

@@ -75,6 +75,7 @@ unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     if lookup::dlclose::get().is_none() {
         lookup::resolve();
     }
+    modules::tell_of_unpatched();
     // SAFETY: the caller's argument.
     let result = lookup::dlclose::get().map_or(-1, |next| unsafe { next(handle) });
     modules::refresh();
