@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import events, heap, measures, profilers, python, regions, runtimes, waiting
+from . import events, functions, heap, measures, profilers, python, regions, runtimes, waiting
 
 HERE = Path(__file__).resolve().parent
 MEASURES = {
@@ -23,6 +23,7 @@ MEASURES = {
     "waits": waiting.waits,
     "python": python.python,
     "runtimes": runtimes.cost,
+    "functions": functions.calls,
 }
 
 

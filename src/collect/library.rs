@@ -88,7 +88,7 @@ pub fn install_standalone() -> Result<PathBuf> {
     let mut hash = std::hash::DefaultHasher::new();
     std::hash::Hash::hash(&program, &mut hash);
     let name = format!("{LIBRARY_PREFIX}{HASH}-{:08x}.so", std::hash::Hasher::finish(&hash) as u32);
-    let library = install_as(&name, &image(Sources::DEFAULT.with(Source::Waits, true)))?;
+    let library = install_as(&name, &image(Sources(u64::MAX).with(Source::Heap, false)))?;
     publish(&library.with_file_name(name + COLLECTOR_SUFFIX), |draft| std::os::unix::fs::symlink(&program, draft))?;
     Ok(library)
 }

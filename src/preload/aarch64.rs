@@ -86,10 +86,16 @@ pub fn jump_to(target: usize) -> Jump {
 }
 
 /// Has code that was just written be the code that runs.
-pub unsafe fn publish_code(address: usize, length: usize) {
-    for word in (address..address + length).step_by(4) {
-        // SAFETY: the address is mapped.
-        unsafe { asm!("dc cvau, {0}", "dsb ish", "ic ivau, {0}", "dsb ish", "isb", in(reg) word, options(nostack)) };
+pub unsafe fn publish_code(start: usize, size: usize) {
+    /// No cache has shorter lines.
+    const LINE: usize = 16;
+    let lines = || (start & !(LINE - 1)..start + size).step_by(LINE);
+    // SAFETY: the caller's range is mapped.
+    unsafe {
+        lines().for_each(|line| asm!("dc cvau, {}", in(reg) line, options(nostack)));
+        asm!("dsb ish", options(nostack));
+        lines().for_each(|line| asm!("ic ivau, {}", in(reg) line, options(nostack)));
+        asm!("dsb ish", "isb", options(nostack));
     }
 }
 

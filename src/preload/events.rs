@@ -5,6 +5,7 @@
 //! The two clock events are the thread's CPU clock.
 
 use super::hooks::seccomp;
+use super::memory::page_size;
 use super::sync::Global;
 use super::{environment, handler, journal, memory, process, thread};
 use crate::sys::clock::{self, Cpu};
@@ -29,17 +30,12 @@ enum Gauge {
     Counter(usize, bool),
 }
 
-fn page_bytes() -> usize {
-    // SAFETY: takes no pointers.
-    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
-}
-
 impl Gauge {
     fn open(part: &Part) -> Option<Self> {
         let map = |period, pages: usize| {
             let event = part.attributes(period, 0).open(0, -1).ok()?;
             // SAFETY: the mapping is new. As it cannot be written, the kernel does not wait for a reader.
-            unsafe { syscall!(SYS_mmap, 0, pages * page_bytes(), libc::PROT_READ, libc::MAP_SHARED, event.0, 0) }.ok()
+            unsafe { syscall!(SYS_mmap, 0, pages * page_size(), libc::PROT_READ, libc::MAP_SHARED, event.0, 0) }.ok()
         };
         Some(match (part.kind, part.config) {
             (pmu::kind::SOFTWARE, [..=pmu::LAST_CLOCK, ..]) => Self::Clock,
@@ -52,7 +48,7 @@ impl Gauge {
         // SAFETY: the mapping is ours, and is read no more.
         unsafe {
             match self {
-                Self::Head(address) => memory::unmap(address, 2 * page_bytes()),
+                Self::Head(address) => memory::unmap(address, 2 * page_size()),
                 Self::Counter(address, _) => memory::unmap(address, 1),
                 Self::Closed | Self::Clock => {}
             }

@@ -28,21 +28,46 @@ pub unsafe fn unmap(address: usize, size: usize) {
     let _ = unsafe { syscall!(SYS_munmap, address, size) };
 }
 
+pub fn page_size() -> usize {
+    // SAFETY: reads the auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+/// Sets the access to the pages that hold a range.
+///
+/// # Safety
+/// Nothing needs more access to them meanwhile.
+pub unsafe fn protect(start: usize, size: usize, access: i32) -> Option<()> {
+    let first = start & !(page_size() - 1);
+    // SAFETY: by the contract above.
+    unsafe { syscall!(SYS_mprotect, first, start + size - first, access) }.ok().map(drop)
+}
+
+/// Lifts the protection that the loader gives to the whole pages of an object's relocated data.
+pub fn while_writable(object: &super::lookup::Object, write: impl FnOnce()) -> Option<()> {
+    let page_of = |address: u64| object.bias.wrapping_add(address) as usize & !(page_size() - 1);
+    let relocated = object.segments(libc::PT_GNU_RELRO).next();
+    let [start, end] =
+        relocated.map_or([0; 2], |segment| [segment.p_vaddr, segment.p_vaddr + segment.p_memsz].map(page_of));
+    // SAFETY: the pages stay readable throughout, and end as they were.
+    let protect = |access| unsafe { protect(start, end - start, access) };
+    protect(libc::PROT_READ | libc::PROT_WRITE)?;
+    write();
+    protect(libc::PROT_READ)
+}
+
 /// Writes over loaded code, which other threads can go on running.
 ///
 /// # Safety
 /// No thread is at these very bytes.
 pub unsafe fn write_code(address: usize, bytes: &[u8]) -> Option<()> {
+    const CODE: i32 = libc::PROT_READ | libc::PROT_EXEC;
     // SAFETY: by the contract above.
     unsafe {
-        let start = address & !(libc::getauxval(libc::AT_PAGESZ) as usize - 1);
-        let protect = |extra| {
-            syscall!(SYS_mprotect, start, address + bytes.len() - start, libc::PROT_READ | libc::PROT_EXEC | extra).ok()
-        };
-        protect(libc::PROT_WRITE)?;
+        protect(address, bytes.len(), CODE | libc::PROT_WRITE)?;
         (address as *mut u8).copy_from(bytes.as_ptr(), bytes.len());
         super::arch::publish_code(address, bytes.len());
-        protect(0).map(drop)
+        protect(address, bytes.len(), CODE)
     }
 }
 

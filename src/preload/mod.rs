@@ -13,6 +13,7 @@ mod builtins;
 mod environment;
 mod events;
 mod flusher;
+mod functions;
 mod gpu;
 mod handler;
 mod heap;
@@ -53,6 +54,7 @@ extern "C" fn __gmon_start__() {
     process::start();
     modules::refresh();
     runtimes::openmp::loaded();
+    modules::patch_new();
 }
 
 /// ASan refuses to start unless it is the first library, which it cannot be under any preload.

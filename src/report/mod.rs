@@ -5,6 +5,7 @@ mod events;
 mod gpu;
 mod heap;
 mod parallel;
+mod patches;
 mod summary;
 mod table;
 pub mod text;

@@ -25,6 +25,8 @@ pub enum View {
     Launcher,
     /// Each GPU's idle time, by what the host was doing
     Idle,
+    /// The functions that --functions matched but could not patch, and why
+    Skipped,
 }
 
 impl View {
@@ -48,6 +50,7 @@ impl View {
             Self::Kernel => gpu::kernels(profile, &profile.gpu_work.operations, true),
             Self::Launcher => gpu::launchers(profile),
             Self::Idle => gpu::idle(profile),
+            Self::Skipped => super::patches::skipped(profile),
         }
     }
 
@@ -62,6 +65,7 @@ impl View {
             Self::Region => "the trace has no regions; mark them with rprof.h, NVTX or ROCTx, or run with --functions",
             Self::Heap => "the trace has no allocations: it was made without --trace heap, or none was sampled",
             Self::WallByThread | Self::WallByFunction => super::wall::WHEN_EMPTY,
+            Self::Skipped => "no function was skipped, or the run had no --functions",
         }
     }
 }

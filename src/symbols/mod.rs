@@ -6,6 +6,7 @@ mod go;
 mod jit;
 mod kernel;
 mod names;
+mod patch;
 mod python;
 mod table;
 mod truncation;
@@ -14,6 +15,7 @@ pub use binary::Binary;
 pub use jit::JitMap;
 pub use kernel::kernel_symbols;
 pub use names::readable;
+pub use patch::{Plan, Selection};
 pub use table::Table;
 
 use debug_file::DebugInfo;

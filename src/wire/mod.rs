@@ -20,6 +20,7 @@ mod journal;
 mod markers;
 mod moment;
 mod name;
+pub mod plan;
 mod python;
 mod record;
 mod ring;

@@ -9,6 +9,7 @@ mod cuda;
 mod devices;
 mod events;
 mod faults;
+mod functions;
 mod gpus;
 mod heap;
 mod launch;
@@ -35,6 +36,7 @@ fn main() {
         names::all,
         counters::all,
         events::all,
+        functions::all,
         gpus::all,
         heap::all,
         devices::all,

@@ -23,3 +23,6 @@ pub mod waiting {
 pub mod work {
     include!("rprof.work.rs");
 }
+pub mod functions {
+    include!("rprof.functions.rs");
+}

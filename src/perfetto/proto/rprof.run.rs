@@ -107,6 +107,8 @@ pub mod loss {
         SwitchesDropped = 20,
         SwitchesOfStrangers = 21,
         GpuDropped = 12,
+        /// The ends of calls of patched functions.
+        CallsAbandoned = 50,
     }
     impl Cause {
         /// String value of the enum field names used in the ProtoBuf definition.
@@ -132,6 +134,7 @@ pub mod loss {
                 Self::SwitchesDropped => "SWITCHES_DROPPED",
                 Self::SwitchesOfStrangers => "SWITCHES_OF_STRANGERS",
                 Self::GpuDropped => "GPU_DROPPED",
+                Self::CallsAbandoned => "CALLS_ABANDONED",
             }
         }
         /// Creates an enum from field names used in the ProtoBuf definition.
@@ -154,6 +157,7 @@ pub mod loss {
                 "SWITCHES_DROPPED" => Some(Self::SwitchesDropped),
                 "SWITCHES_OF_STRANGERS" => Some(Self::SwitchesOfStrangers),
                 "GPU_DROPPED" => Some(Self::GpuDropped),
+                "CALLS_ABANDONED" => Some(Self::CallsAbandoned),
                 _ => None,
             }
         }

@@ -3,8 +3,8 @@
 use super::hooks::{self, ALL};
 use crate::preload::hooks::seccomp;
 use crate::preload::lookup::{self, Object, Symbols};
+use crate::preload::memory;
 use crate::preload::sync::Global;
-use crate::syscall;
 use crate::wire::heap::Blind;
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -132,12 +132,12 @@ fn withdraw_unneeded(symbols: &Symbols) -> Option<()> {
         ALL.iter().filter(|next| next.address.load(Relaxed) == 0).filter_map(|next| find(symbols, next.name));
     // SAFETY: the segment is this library's, and each address is that of a symbol in its table.
     unsafe {
-        syscall!(SYS_mprotect, object.bias, segment.p_filesz, usual | libc::PROT_WRITE).ok()?;
+        memory::protect(object.bias as usize, segment.p_filesz as usize, usual | libc::PROT_WRITE)?;
         for address in unneeded {
             let mut all = (0..usize::MAX).map(|index| symbols.table.add(index).cast_mut());
             (*all.find(|symbol| object.bias + (**symbol).st_value == address as u64)?).st_name = 0;
         }
-        syscall!(SYS_mprotect, object.bias, segment.p_filesz, usual).ok().map(drop)
+        memory::protect(object.bias as usize, segment.p_filesz as usize, usual)
     }
 }
 

@@ -6,7 +6,7 @@
 use super::{Subject, record};
 use crate::preload::environment;
 use crate::preload::lookup::{self, Object, Wait};
-use crate::syscall;
+use crate::preload::memory;
 use crate::wire::Source;
 use core::ffi::c_int;
 
@@ -53,19 +53,6 @@ pub fn install() -> Option<()> {
 
 /// Writes a word of the object's data, which the loader may have made read-only.
 fn replace(object: &Object, place: usize, word: usize) -> Option<()> {
-    // SAFETY: takes no pointers.
-    let size = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
-    let page_of = |address: u64| address as usize & size.wrapping_neg();
-    let page = page_of(place as u64);
-    let is_protected = object.segments(libc::PT_GNU_RELRO).any(|part| {
-        let start = object.bias.wrapping_add(part.p_vaddr);
-        (page_of(start)..page_of(start.wrapping_add(part.p_memsz))).contains(&page)
-    });
-    // SAFETY: the page holds data, and ends as it was but for one function in place of another of its type.
-    unsafe {
-        let protect = |access| if is_protected { syscall!(SYS_mprotect, page, size, access).ok() } else { Some(0) };
-        protect(libc::PROT_READ | libc::PROT_WRITE)?;
-        (place as *mut usize).write_volatile(word);
-        protect(libc::PROT_READ).map(drop)
-    }
+    // SAFETY: one function takes the place of another of its type.
+    memory::while_writable(object, || unsafe { (place as *mut usize).write_volatile(word) })
 }

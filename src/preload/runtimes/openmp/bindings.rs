@@ -6,8 +6,8 @@
 use super::gomp::{self, Role};
 use crate::preload::hooks::seccomp;
 use crate::preload::lookup::{self, Object};
+use crate::preload::memory;
 use crate::preload::runtimes::common::{export, notify, object_at, symbol_tables};
-use crate::syscall;
 use crate::wire::Notice;
 use core::ffi::CStr;
 use core::ops::Range;
@@ -96,7 +96,7 @@ fn divert_in(object: &Object, at_start: usize) -> bool {
     if !(uses_libgomp && is_clear) {
         return is_clear;
     }
-    let diverted = while_writable(object, || {
+    let diverted = memory::while_writable(object, || {
         // All are bound now, so that a runtime that is loaded later cannot take over just some of them.
         for (name, place, target) in all() {
             let is_libgomps = |target: &usize| object_at(*target).is_some_and(|owner| is_libgomp(&owner));
@@ -107,18 +107,4 @@ fn divert_in(object: &Object, at_start: usize) -> bool {
         }
     });
     diverted.is_some()
-}
-
-/// Lifts the protection that the loader gives to the whole pages of an object's relocated data.
-fn while_writable(object: &Object, write: impl FnOnce()) -> Option<()> {
-    // SAFETY: reads the auxiliary vector.
-    let page_mask = !unsafe { libc::getauxval(libc::AT_PAGESZ) }.wrapping_sub(1);
-    let [start, end] = object.segments(libc::PT_GNU_RELRO).next().map_or([0; 2], |segment| {
-        [0, segment.p_memsz].map(|offset| object.bias.wrapping_add(segment.p_vaddr).wrapping_add(offset) & page_mask)
-    });
-    // SAFETY: the pages stay readable throughout, and end as they were.
-    let protect = |access: i32| unsafe { syscall!(SYS_mprotect, start, end.wrapping_sub(start), access) }.ok();
-    protect(libc::PROT_READ | libc::PROT_WRITE)?;
-    write();
-    protect(libc::PROT_READ).map(drop)
 }
