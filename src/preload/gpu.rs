@@ -114,6 +114,27 @@ pub fn report(record: &Record) -> Option<()> {
     })?
 }
 
+/// Sends a record without a text, from a thread that the program may be waiting for.
+pub fn report_at_once(record: &Record) {
+    journal::with(|pen| send::<12>(pen, record, false));
+}
+
+/// From a vendor's clock to the monotonic one. The two run at one rate, so the offset changes only if the time of day is
+/// set or the machine sleeps; the noise of measuring it must not make kernels overlap.
+pub fn clock_offset(known: &AtomicU64, read: impl Fn(&mut u64)) -> u64 {
+    let measure = |_| {
+        let (before, mut theirs) = (super::handler::now(), 0);
+        read(&mut theirs);
+        let after = super::handler::now();
+        (after.wrapping_sub(before), before.midpoint(after).wrapping_sub(theirs))
+    };
+    let (error, offset) = (0..3).map(measure).min().unwrap_or_default();
+    if (offset.wrapping_sub(known.load(Relaxed)) as i64).unsigned_abs() > error + 500 {
+        known.store(offset, Relaxed);
+    }
+    known.load(Relaxed)
+}
+
 /// The key for a kernel's or device's name, which is sent if this process has not sent it lately.
 pub fn text(text: &[u8]) -> Key {
     static SENT: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];

@@ -61,6 +61,8 @@ functions! {
     Next syscall: fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long;
     System dlopen: fn(*const c_char, c_int) -> Pointer;
     System dlsym: fn(Pointer, *const c_char) -> usize;
+    System setenv: fn(*const c_char, *const c_char, c_int) -> c_int;
+    System unsetenv: fn(*const c_char) -> c_int;
     System on_exit: fn(extern "C" fn(c_int, Pointer), Pointer) -> c_int;
     System __register_atfork: fn(Handler, Handler, Handler, Pointer) -> c_int;
     System pthread_key_create: fn(*mut u32, extern "C" fn(Pointer)) -> c_int;

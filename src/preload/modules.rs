@@ -5,7 +5,7 @@ use super::link::Parcel;
 use super::lookup::{self, Object};
 use super::memory;
 use super::process::{self, Process};
-use super::runtimes::cuda;
+use super::runtimes::{cuda, hip};
 use super::sync::{Global, Guard};
 use crate::sys::raw::{self, Fd};
 use crate::unwind::{self, Entry, Recipe, Rule};
@@ -125,6 +125,7 @@ fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<()> {
     let start = executable().map(|segment| segment.p_vaddr).min()?;
     let end = executable().map(|segment| segment.p_vaddr + segment.p_memsz).max()?;
     cuda::notice(object);
+    hip::notice(object);
     let path = path_of(object);
     let file = raw::stat(path).map(FileId::from).unwrap_or_default();
 

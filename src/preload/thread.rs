@@ -39,6 +39,7 @@ pub struct Local {
     pub blocked_for_fork: Cell<bool>,
     /// The descriptor that its perf event once had, plus one. Signals still carry that number.
     pub perf_mark: Cell<i32>,
+    pub hip_launch: Cell<super::runtimes::hip::OpenLaunch>,
 }
 
 /// What a new thread is to run.

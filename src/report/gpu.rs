@@ -100,7 +100,7 @@ pub fn kernels(profile: &Profile, operations: &[Operation], in_full: bool) -> Ta
         ];
         row.extend(at(&it.durations));
         row.extend(at(&it.latencies).into_iter().filter(|_| in_full));
-        let moves = matches!(it.class, Class::Copy | Class::Memset);
+        let moves = matches!(it.class, Class::Copy | Class::Memset) && it.bytes > 0;
         let moved = [Cell::Bytes(it.bytes), Cell::Real(it.bytes as f64 / it.time.max(1) as f64)];
         row.extend(moved.map(|cell| if moves { cell } else { Cell::Empty }));
         row.push(Cell::Text(it.name.clone()));

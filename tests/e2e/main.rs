@@ -9,6 +9,7 @@ mod cuda;
 mod devices;
 mod faults;
 mod gpus;
+mod hip;
 mod launch;
 mod names;
 mod options;
@@ -32,6 +33,7 @@ fn main() {
         gpus::all,
         devices::all,
         cuda::all,
+        hip::all,
         output::all,
         options::all,
         outside::all,

@@ -68,7 +68,14 @@ impl Kinds {
                         .filter(|it| !it.is_empty())
                         .map_or("[unknown kernel]".into(), |it| kernel_name(&it));
                     let communicates = ["nccl", "rccl", "msccl"].iter().any(|library| name.starts_with(library));
-                    (if communicates { Class::Communication } else { Class::Kernel }, writer.stacks.name(&name))
+                    let class = match name.strip_prefix("__amd_rocclr_") {
+                        // HIP does some copies and all memsets with kernels of its own.
+                        Some(own) if own.starts_with("copy") => Class::Copy,
+                        Some(own) if own.starts_with("fill") => Class::Memset,
+                        _ if communicates => Class::Communication,
+                        _ => Class::Kernel,
+                    };
+                    (class, writer.stacks.name(&name))
                 });
                 (class, iid, 0)
             }

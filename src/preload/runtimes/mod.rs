@@ -1,6 +1,7 @@
 //! Adapters to the interfaces that runtimes and libraries offer to tools.
 
 pub mod cuda;
+pub mod hip;
 mod nvtx;
 mod roctx;
 

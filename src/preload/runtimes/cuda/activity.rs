@@ -57,22 +57,11 @@ pub extern "C" fn complete(context: usize, stream: u32, buffer: usize, _: usize,
     }
 }
 
-/// From CUPTI's clock, to which it has fitted the devices', to the monotonic one. The two run at one rate, so the
-/// offset changes only if the time of day is set; the noise of measuring it must not make kernels overlap.
+/// From CUPTI's clock, to which it has fitted the devices', to the monotonic one.
 fn clock_offset(cupti: &Cupti) -> u64 {
     static KNOWN: AtomicU64 = AtomicU64::new(0);
-    let measure = |_| {
-        let (before, mut theirs) = (handler::now(), 0);
-        // SAFETY: CUPTI writes one word.
-        unsafe { (cupti.timestamp)(&mut theirs) };
-        let after = handler::now();
-        (after.wrapping_sub(before), before.midpoint(after).wrapping_sub(theirs))
-    };
-    let (error, offset) = (0..3).map(measure).min().unwrap_or_default();
-    if (offset.wrapping_sub(KNOWN.load(Relaxed)) as i64).unsigned_abs() > error + 500 {
-        KNOWN.store(offset, Relaxed);
-    }
-    KNOWN.load(Relaxed)
+    // SAFETY: CUPTI writes one word.
+    gpu::clock_offset(&KNOWN, |time| _ = unsafe { (cupti.timestamp)(time) })
 }
 
 fn place(memory_kind: u8, is_host: bool) -> Place {

@@ -101,6 +101,8 @@ macro_rules! library {
     };
 }
 
+pub(crate) use library;
+
 pub fn symbol(library: *mut c_void, name: &CStr) -> Option<usize> {
     // SAFETY: the handle is one from `dlopen`.
     Some(unsafe { crate::preload::lookup::dlsym::get()?(library, name.as_ptr()) }).filter(|address| *address != 0)

@@ -2,8 +2,8 @@
 
 mod activity;
 mod calls;
-mod ffi;
-mod library;
+pub mod ffi;
+pub mod library;
 mod sharing;
 
 pub use sharing::{forget, notice};
