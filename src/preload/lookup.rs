@@ -86,6 +86,8 @@ functions! {
     Next __cyg_profile_func_enter: fn(u64, u64) -> ();
     Next __cyg_profile_func_exit: fn(u64, u64) -> ();
     System _setjmp: fn(*mut u64) -> c_int;
+    System setenv: fn(*const c_char, *const c_char, c_int) -> c_int;
+    System unsetenv: fn(*const c_char) -> c_int;
     System on_exit: fn(extern "C" fn(c_int, Pointer), Pointer) -> c_int;
     System __register_atfork: fn(Handler, Handler, Handler, Pointer) -> c_int;
     System pthread_key_create: fn(*mut u32, extern "C" fn(Pointer)) -> c_int;

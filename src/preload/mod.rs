@@ -55,6 +55,7 @@ extern "C" fn __gmon_start__() {
     modules::refresh();
     runtimes::openmp::loaded();
     modules::patch_new();
+    runtimes::hip::tell_if_untraceable();
 }
 
 /// ASan refuses to start unless it is the first library, which it cannot be under any preload.

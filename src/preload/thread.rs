@@ -43,6 +43,7 @@ pub struct Local {
     /// The descriptor that its perf event once had, plus one. Signals still carry that number.
     pub perf_mark: Cell<i32>,
     pub heap: super::heap::Local,
+    pub hip_launch: Cell<super::runtimes::hip::OpenLaunch>,
 }
 
 /// What a new thread is to run.

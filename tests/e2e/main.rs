@@ -12,6 +12,7 @@ mod faults;
 mod functions;
 mod gpus;
 mod heap;
+mod hip;
 mod launch;
 mod names;
 mod options;
@@ -41,6 +42,7 @@ fn main() {
         heap::all,
         devices::all,
         cuda::all,
+        hip::all,
         output::all,
         options::all,
         outside::all,

@@ -3,6 +3,7 @@
 mod common;
 pub mod cuda;
 mod kokkos;
+pub mod hip;
 mod nvtx;
 pub mod openmp;
 mod roctx;
