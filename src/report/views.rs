@@ -33,8 +33,12 @@ impl View {
     pub fn table(self, profile: &Profile) -> Table {
         match self {
             Self::Function => {
-                let sampled = profile.functions.iter().cloned();
-                let mut rows: Vec<_> = sampled.chain(not_sampled(profile).filter(|it| it.self_time > 0)).collect();
+                let mut rows: Vec<_> = profile
+                    .functions
+                    .iter()
+                    .cloned()
+                    .chain(not_sampled(profile).filter(|it| it.self_time > 0))
+                    .collect();
                 rows.sort_by_key(|function| std::cmp::Reverse(function.self_time));
                 events::with_functions(sampled(profile, &rows), profile)
             }

@@ -12,8 +12,6 @@ pub struct Watch {
     paused: Option<bool>,
     /// The gate's clock, and the run's, when the two were last compared.
     base: Option<(u64, u64)>,
-    /// The gate's clock at the hello.
-    origin: u64,
 }
 
 impl Process {
@@ -24,14 +22,6 @@ impl Process {
     /// A process with no library is captured when the run is.
     pub fn is_captured(&self, context: &Context) -> bool {
         self.gate().map_or(context.capture.is_open, |gate| gate.read().is_open())
-    }
-
-    /// A clock, in nanoseconds, that stands still while the process is not captured. It starts anew at an exec.
-    pub fn captured(&self, context: &mut Context) -> u64 {
-        let now = context.ticks.now();
-        let ticks =
-            self.gate().map_or(context.capture.ticks_at(now), |gate| gate.read().since(self.image.watch.origin, now));
-        context.ticks.duration(ticks)
     }
 
     /// If the program has taken to pausing and resuming itself: whether it is paused.
@@ -75,6 +65,5 @@ impl Process {
         self.steer(false, context);
         let now = context.ticks.now();
         self.open_account(now, context.capture.ticks_at(now));
-        self.image.watch.origin = self.image.watch.base.map_or(0, |(own, _)| own);
     }
 }

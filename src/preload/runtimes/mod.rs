@@ -2,11 +2,12 @@
 
 mod common;
 pub mod cuda;
-mod kokkos;
 pub mod hip;
+mod kokkos;
 mod nvtx;
 pub mod openmp;
 mod roctx;
+mod vendor;
 
 use core::ffi::{CStr, c_char};
 

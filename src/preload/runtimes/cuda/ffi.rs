@@ -2,7 +2,8 @@
 //!
 //! Each record is the start that all its versions share.
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use crate::preload::runtimes::vendor::{library, symbol};
+use core::ffi::{c_char, c_int};
 
 pub const DRIVER_DOMAIN: u32 = 1;
 pub const RUNTIME_DOMAIN: u32 = 2;
@@ -83,30 +84,6 @@ pub struct Memory {
 pub type Callback = extern "C" fn(usize, u32, u32, &CallbackData);
 pub type Request = extern "C" fn(&mut usize, &mut usize, &mut usize);
 pub type Complete = extern "C" fn(usize, u32, usize, usize, usize);
-
-/// Declares a struct of functions, all of which give 0 for success, and how to find them in a library.
-macro_rules! library {
-    ($table:ident { $($field:ident = $symbol:literal: fn($($argument:ty),*);)* }) => {
-        #[derive(Clone, Copy)]
-        pub struct $table {
-            $(pub $field: unsafe extern "C" fn($($argument),*) -> c_int,)*
-        }
-
-        impl $table {
-            pub fn of(library: *mut c_void) -> Option<Self> {
-                // SAFETY: a function of each name has that type.
-                unsafe { Some(Self { $($field: core::mem::transmute::<usize, unsafe extern "C" fn($($argument),*) -> c_int>(symbol(library, $symbol)?),)* }) }
-            }
-        }
-    };
-}
-
-pub(crate) use library;
-
-pub fn symbol(library: *mut c_void, name: &CStr) -> Option<usize> {
-    // SAFETY: the handle is one from `dlopen`.
-    Some(unsafe { crate::preload::lookup::dlsym::get()?(library, name.as_ptr()) }).filter(|address| *address != 0)
-}
 
 library!(Cupti {
     subscribe = c"cuptiSubscribe": fn(&mut usize, Callback, usize);

@@ -2,20 +2,9 @@
 
 use super::ffi::Driver;
 use crate::preload::memory::Text;
+use crate::preload::runtimes::vendor::{loaded, open};
 use crate::preload::{environment, lookup};
-use crate::sys::elf::contains;
-use core::ffi::{CStr, c_int, c_void};
-
-pub fn open(path: &CStr, flags: c_int) -> Option<*mut c_void> {
-    // SAFETY: the path is a C string.
-    Some(unsafe { lookup::dlopen::get()?(path.as_ptr(), libc::RTLD_LAZY | flags) }).filter(|handle| !handle.is_null())
-}
-
-pub fn loaded(part: &[u8]) -> Option<&'static CStr> {
-    let mut found = None;
-    lookup::each_object(|object| found = found.or(Some(object.name()).filter(|name| contains(name.to_bytes(), part))));
-    found
-}
+use core::ffi::{c_int, c_void};
 
 pub fn driver() -> Option<Driver> {
     // Before glibc 2.34, `dlopen` has only now arrived, with the driver.

@@ -2,8 +2,8 @@
 
 mod activity;
 mod calls;
-pub mod ffi;
-pub mod library;
+mod ffi;
+mod library;
 mod sharing;
 
 pub use sharing::{forget, notice};

@@ -2,7 +2,7 @@
 //!
 //! Each payload is the start that all its versions share, and begins with its size.
 
-use crate::preload::runtimes::cuda::ffi::{library, symbol};
+use crate::preload::runtimes::vendor::{library, symbol};
 use core::ffi::{c_char, c_int, c_void};
 use core::mem::transmute;
 
