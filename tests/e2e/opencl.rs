@@ -140,6 +140,12 @@ fn the_program_cannot_tell(scratch: &Scratch) -> Outcome {
         assert_eq!(run(scratch, &format!("rprof run -o t -- {prefix} opencl_steps probe"))?.out, bare);
         assert_work(scratch, &["scale 21 0"]);
     }
+    // Here it is the loader that loads the library, and that closes it if it declines.
+    for options in ["", "--no-trace gpu"] {
+        let script =
+            format!("rprof run {options} -o t -- sh -c 'OPENCL_LAYERS=$LD_PRELOAD LD_PRELOAD= opencl_steps probe'");
+        assert_eq!(run(scratch, &script)?.out, bare);
+    }
     Ok(())
 }
 
@@ -223,10 +229,7 @@ fn windows_hold(scratch: &Scratch) -> Outcome {
     run(scratch, &format!("rprof run --start-paused -o t -- opencl_steps {steps}"))?;
     let profile = assert_work(scratch, &["smooth 24 0"]);
     assert!(profile.gpu_work.devices[&0].span() <= profile.captured.unwrap().time);
-    let outside = "select count(*) from counter c join counter_track t on t.id = track_id where name like 'Allocated%' \
-        and not exists (select 1 from slice s where name = 'captured' and c.ts between s.ts and s.ts + dur)";
-    assert_eq!(scratch.query("t", [outside]), [["0"]]);
-    assert_eq!(memory(scratch).last().unwrap(), "1024");
+    assert_eq!(memory(scratch), ["1024"]);
 
     run(scratch, "rprof run --only-region backward -o t -- opencl_steps forward backward forward")?;
     assert_work(scratch, &["smooth 12 0"]);

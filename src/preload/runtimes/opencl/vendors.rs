@@ -37,7 +37,8 @@ pub unsafe fn original(object: usize) -> *const usize {
 
 /// Wheels carry theirs under names such as `libOpenCL-1a2b.so`.
 fn is_loader(object: &lookup::Object) -> bool {
-    contains(object.name().to_bytes(), b"libOpenCL")
+    let file = object.name().to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    matches!(file.strip_prefix(b"libOpenCL"), Some([b'.' | b'-', ..]))
 }
 
 /// Is shown each library as it is found, which may be before it has been relocated.
@@ -54,11 +55,7 @@ pub fn watch_loaders() {
     lookup::each_object(|object| first = first.or_else(|| object.function("dlsym")));
     // SAFETY: the function has this name, and so this type.
     FIND.set(first.map(|address| unsafe { core::mem::transmute::<usize, Find>(address) }));
-    lookup::each_object(|object| {
-        if is_loader(object) && object.function("clGetPlatformIDs").is_some() {
-            watch(object);
-        }
-    });
+    lookup::each_object(|object| _ = is_loader(object).then(|| watch(object)));
 }
 
 fn watch(loader: &lookup::Object) {
