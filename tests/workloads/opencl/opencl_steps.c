@@ -48,7 +48,8 @@ static void set_up(void)
     cl_uint count;
     OK(clGetPlatformIDs(16, platforms, &count));
     for (cl_uint i = 0; i < 2 * count && !device; i++) {
-        clGetDeviceIDs(platform = platforms[i % count], i < count ? CL_DEVICE_TYPE_GPU : CL_DEVICE_TYPE_ALL, 1, &device, NULL);
+        platform = platforms[i % count];
+        clGetDeviceIDs(platform, i < count ? CL_DEVICE_TYPE_GPU : CL_DEVICE_TYPE_ALL, 1, &device, NULL);
     }
     CHECK(context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL));
     CHECK(plain = clCreateCommandQueueWithProperties(context, device, NULL, NULL));
@@ -179,7 +180,7 @@ static cl_uint references(cl_command_queue queue)
 /* Prints all by which it might tell that it is traced. */
 static void probe(void)
 {
-    cl_queue_properties lists[][3] = {{0}, {CL_QUEUE_PROPERTIES, 0}, {CL_QUEUE_PROPERTIES, 1}, {CL_QUEUE_PROPERTIES, 2}};
+    cl_queue_properties key = CL_QUEUE_PROPERTIES, lists[][3] = {{0}, {key, 0}, {key, 1}, {key, 2}};
     cl_command_queue queues[7] = {clCreateCommandQueueWithProperties(context, device, NULL, NULL)};
     for (int i = 0; i < 2; i++) queues[1 + i] = clCreateCommandQueue(context, device, 2 * i, NULL);
     for (int i = 0; i < 4; i++) queues[3 + i] = clCreateCommandQueueWithProperties(context, device, lists[i], NULL);
@@ -202,7 +203,7 @@ static void probe(void)
         /* Each event holds its queue. A buffer holds its last event, and the runtime lets go in its own time. */
         OK(enqueue(plain, &scale, NULL, NULL));
         OK(clFinish(plain));
-        for (int64_t start = wall_us(); references(queues[i]) != before; usleep(100)) CHECK(wall_us() - start < 10000000);
+        for (int64_t end = wall_us() + 10000000; references(queues[i]) != before; usleep(100)) CHECK(wall_us() < end);
         printf("%lu %d %zu %lx %lx %d %u %d\n", bits, listed, size, list[0], list[1], cramped, held, profiled);
     }
     cl_int errors[3];
@@ -210,7 +211,8 @@ static void probe(void)
     CHECK(!clCreateCommandQueue(context, device, 1 << 20, &errors[0]));
     CHECK(!clCreateCommandQueueWithProperties(context, device, (cl_queue_properties[]){0x7777, 1, 0}, &errors[1]));
     CHECK(!clEnqueueMapBuffer(plain, data, CL_TRUE, CL_MAP_READ, 0, 2 * MEGABYTE, NO_EVENTS, &errors[2]));
-    printf("%d %d %d %d %d\n", errors[0], errors[1], errors[2], enqueue(NULL, &scale, NULL, NULL), clWaitForEvents(0, NULL));
+    printf("%d %d %d\n", errors[0], errors[1], errors[2]);
+    printf("%d %d\n", enqueue(NULL, &scale, NULL, NULL), clWaitForEvents(0, NULL));
     printf("%d", clEnqueueNDRangeKernel(plain, scale.handle, 9, NULL, NULL, NULL, 0, NULL, &untouched));
     printf(" %d %d\n", untouched == NULL, clGetEventProfilingInfo(NULL, CL_PROFILING_COMMAND_END, 0, NULL, NULL));
 }

@@ -28,10 +28,10 @@ static cl_int device_info(cl_device_id device, cl_device_info name, size_t room,
     return status;
 }
 
-static void *allocate(cl_context context, cl_device_id device, void *list, size_t size, cl_uint alignment, cl_int *error)
+static void *allocate(cl_context context, cl_device_id device, void *list, size_t size, cl_uint align, cl_int *error)
 {
     (void)device, (void)list, (void)error;
-    return below.clSVMAlloc(context, CL_MEM_READ_WRITE, size, alignment);
+    return below.clSVMAlloc(context, CL_MEM_READ_WRITE, size, align);
 }
 
 static cl_int release(cl_context context, void *memory)

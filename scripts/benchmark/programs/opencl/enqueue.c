@@ -20,7 +20,8 @@ int main(int count, char **words)
     const char *source = "kernel void nothing() {}";
     cl_platform_id platform;
     cl_device_id device;
-    if (clGetPlatformIDs(1, &platform, NULL) || clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL)) return 1;
+    if (clGetPlatformIDs(1, &platform, NULL)) return 1;
+    if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL)) return 1;
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     int times_itself = count > 1 && words[1];
     cl_command_queue queue = clCreateCommandQueue(context, device, times_itself ? CL_QUEUE_PROFILING_ENABLE : 0, NULL);

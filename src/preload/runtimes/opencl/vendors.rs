@@ -107,7 +107,7 @@ unsafe fn enter_vendor(library: *mut c_void, name: *const c_char) -> Option<()> 
         (list(platforms.len() as u32, platforms.as_mut_ptr(), &mut count) == 0).then_some(())?;
         for platform in platforms.into_iter().take(count as usize).filter(|platform| *platform != 0) {
             if take_table(Object::new(platform)).is_none() {
-                untraced(b"an OpenCL loader takes no layers, and its calls could not be followed; use only ocl-icd 2.3 or Khronos's loader");
+                untraced(b"those through an OpenCL loader without layers; use only ocl-icd 2.3 or Khronos's loader");
             }
         }
     }
