@@ -1,7 +1,7 @@
 //! OpenCL on PoCL. It is the one real runtime that needs no GPU, so these also test the whole model of GPU work.
 
 use crate::support::{Outcome, Scratch, assert_has, signal, tests, wait_until};
-use rprof::profile::Profile;
+use rprof::profile::{Device, Profile};
 use std::collections::HashMap;
 
 tests! {
@@ -41,6 +41,12 @@ fn column(scratch: &Scratch, view: &str, key: &str, value: &str) -> HashMap<Stri
     let heading = rows.next().unwrap();
     let [key, value] = [key, value].map(|name| heading.iter().position(|it| *it == name).unwrap());
     rows.filter_map(|row| Some((row[key].to_owned(), row[value].parse().ok()?))).collect()
+}
+
+#[track_caller]
+fn only_device(profile: &Profile) -> &Device {
+    assert_eq!(profile.gpu_work.devices.len(), 1);
+    profile.gpu_work.devices.values().next().unwrap()
 }
 
 /// Each kind of work as "name count bytes", in order.
@@ -128,7 +134,7 @@ fn a_stall_of_the_host_is_blamed(scratch: &Scratch) -> Outcome {
     // It has 500 ms of CPU; on a busy machine the device is idle for longer.
     let blamed = column(scratch, "idle", "function", "self_ns")["load_batch"];
     let profile = scratch.profile("t");
-    let (idle, error) = (profile.gpu_work.devices[&0].idle, 4 * (500_000_000 * profile.run.period).isqrt());
+    let (idle, error) = (only_device(&profile).idle, 4 * (500_000_000 * profile.run.period).isqrt());
     assert!(idle >= 500_000_000 && (500_000_000 - error..=idle).contains(&blamed), "{blamed} of {idle}");
     Ok(())
 }
@@ -152,7 +158,7 @@ fn the_program_cannot_tell(scratch: &Scratch) -> Outcome {
 fn threads_and_processes_share_a_device(scratch: &Scratch) -> Outcome {
     run(scratch, "rprof run -o t -- sh -c 'opencl_steps unawaited child backward & opencl_steps threads; wait $!'")?;
     let profile = assert_work(scratch, &["scale 9050 0", "smooth 12 0"]);
-    let [device] = &profile.gpu_work.devices.values().collect::<Vec<_>>()[..] else { panic!("there is one device") };
+    let device = only_device(&profile);
     let [span] = scratch.query("t", [&format!("select max(ts + dur) - min(ts) from {WORK}")]);
     assert_eq!(span, [device.span().to_string()]);
     Ok(())
@@ -228,7 +234,7 @@ fn windows_hold(scratch: &Scratch) -> Outcome {
     let steps = "forward copies resume backward pause stall resume backward pause forward";
     run(scratch, &format!("rprof run --start-paused -o t -- opencl_steps {steps}"))?;
     let profile = assert_work(scratch, &["smooth 24 0"]);
-    assert!(profile.gpu_work.devices[&0].span() <= profile.captured.unwrap().time);
+    assert!(only_device(&profile).span() <= profile.captured.unwrap().time);
     assert_eq!(memory(scratch), ["1024"]);
 
     run(scratch, "rprof run --only-region backward -o t -- opencl_steps forward backward forward")?;
