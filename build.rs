@@ -22,6 +22,8 @@ fn main() {
     cargo.args(["--target", &target, "--target-dir", &out]);
     // With `-z defs` a missing symbol fails this build, and not the user's program at load.
     cargo.args(["--", "--cfg=rprof_preload", "-Clink-arg=-Wl,-z,defs", "-Clink-arg=-nostartfiles"]);
+    // A runtime that has loaded the library as its tool may close it again, but its handlers stay in use.
+    cargo.arg("-Clink-arg=-Wl,-z,nodelete");
     let ours = |name: &str| name.starts_with("CARGO_FEATURE_") || name.contains("RUSTFLAGS");
     for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|name| ours(name)) {
         cargo.env_remove(name);

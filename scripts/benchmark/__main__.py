@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import measures, profilers, regions
+from . import measures, opencl, profilers, regions
 
 HERE = Path(__file__).resolve().parent
 MEASURES = {
@@ -17,6 +17,7 @@ MEASURES = {
     "children": measures.children,
     "memory": measures.memory,
     "regions": regions.regions,
+    "opencl": opencl.enqueue,
 }
 
 

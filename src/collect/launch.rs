@@ -5,7 +5,10 @@
 use super::procfs;
 use super::relay::{self, Inherited};
 use crate::sys::elf::{self, Program};
-use crate::wire::{SESSION_VARIABLE, Session, Sources, TOOL_VARIABLES, is_library, preload_entries, takes_library};
+use crate::wire::{
+    LAYERS_VARIABLE, SESSION_VARIABLE, Session, Source, Sources, TOOL_VARIABLES, is_library, preload_entries,
+    takes_library,
+};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid, fork};
@@ -71,6 +74,7 @@ pub fn environment(preload: Option<(&Path, Session)>) -> Vec<(OsString, OsString
     let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| name != SESSION_VARIABLE).collect();
     let mut take = |name: &str| variables.extract_if(.., |(key, _)| key == name).last().map(|(_, value)| value);
     let theirs = take("LD_PRELOAD").unwrap_or_default();
+    let layers = preload.filter(|(_, session)| session.sources.has(Source::Gpu)).map(|_| take(LAYERS_VARIABLE));
     let asan = preload.and_then(|_| take("ASAN_OPTIONS"));
     let theirs = preload_entries(theirs.as_bytes()).filter(|entry| !is_library(entry));
     let entries: Vec<_> = theirs.chain(preload.map(|(library, _)| library.as_os_str().as_bytes())).collect();
@@ -80,6 +84,11 @@ pub fn environment(preload: Option<(&Path, Session)>) -> Vec<(OsString, OsString
         let is_free = |name: &str| !std::env::var_os(name).is_some_and(|value| is_other_tool(&value));
         let free = TOOL_VARIABLES.iter().filter(|(source, name)| session.sources.has(*source) && is_free(name));
         variables.extend(free.map(|(_, name)| (name.into(), library.into())));
+        variables.extend(layers.map(|theirs| {
+            let theirs = std::env::split_paths(theirs.as_deref().unwrap_or_default()).map(PathBuf::into_os_string);
+            let layers: Vec<_> = theirs.filter(|layer| is_other_tool(layer)).chain([library.into()]).collect();
+            (LAYERS_VARIABLE.into(), layers.join(":".as_ref()))
+        }));
         variables.push((SESSION_VARIABLE.into(), session.to_string().into()));
         // The library sets this as a default too, but a program may have defaults of its own.
         let options = [Some("verify_asan_link_order=0".into()), asan].into_iter().flatten().collect::<Vec<OsString>>();

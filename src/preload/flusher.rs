@@ -3,7 +3,7 @@
 //! It asks five times a second, so that a killed job keeps nearly all of them, and once more as the process exits.
 
 use super::hooks::{lifetime, seccomp};
-use super::sync::Global;
+use super::sync::{Global, Lock};
 use super::{lookup, process};
 use crate::sys::clock::{self, MILLISECOND};
 use crate::sys::raw;
@@ -22,8 +22,10 @@ const ENDED: u32 = 2;
 static STATE: AtomicU32 = AtomicU32::new(RUNNING);
 /// The process that has the thread; a forked child has not.
 static OWNER: AtomicU32 = AtomicU32::new(0);
-/// Is told whether this is the last time.
-static FLUSH: Global<Option<fn(bool)>> = Global::new(None);
+/// One for each runtime. Is told whether this is the last time.
+type Flush = fn(bool);
+static FLUSHES: [Global<Option<Flush>>; 3] = [const { Global::new(None) }; 3];
+static LOCK: Lock = Lock::new();
 
 fn wait_while(state: u32, time: u64) {
     let (deadline, operation) =
@@ -47,18 +49,39 @@ unsafe extern "C" fn run(_: *mut c_void) -> *mut c_void {
     while !is_last {
         wait_while(RUNNING, PERIOD);
         is_last = STATE.load(Acquire) != RUNNING;
-        FLUSH.get().inspect(|flush| flush(is_last));
+        FLUSHES.iter().filter_map(Global::get).for_each(|flush| flush(is_last));
     }
     STATE.store(ENDED, Release);
     wake();
     core::ptr::null_mut()
 }
 
-/// Starts the thread, which takes none of the program's signals. A process has room for one runtime's `flush`.
-pub fn start(flush: fn(bool)) -> Option<()> {
-    process::own()?;
-    OWNER.compare_exchange(0, raw::getpid(), Relaxed, Relaxed).ok()?;
-    FLUSH.set(Some(flush));
+/// Has the thread call `flush` from now on.
+pub fn start(flush: Flush) -> Option<()> {
+    let (pid, guard) = (process::own()?.pid(), LOCK.lock()?);
+    if OWNER.swap(pid, Relaxed) != pid {
+        FLUSHES.iter().for_each(|place| place.set(None));
+        STATE.store(ENDED, Release);
+    }
+    FLUSHES.iter().find(|place| place.get().is_none())?.set(Some(flush));
+    drop(guard);
+    spawn().and_then(|()| finish_before_destructors())
+}
+
+/// Has the thread call `flush` for the last time, and go on for any other runtime.
+pub fn retire(flush: Flush) {
+    let was_running =
+        process::own().is_some_and(|it| it.pid() == OWNER.load(Relaxed)) && STATE.load(Acquire) == RUNNING;
+    finish();
+    FLUSHES.iter().filter(|it| it.get().is_some_and(|it| core::ptr::fn_addr_eq(it, flush))).for_each(|it| it.set(None));
+    (was_running && FLUSHES.iter().any(|place| place.get().is_some())).then(spawn);
+}
+
+/// Starts the thread unless it runs. It takes none of the program's signals.
+fn spawn() -> Option<()> {
+    if let Err(state) = STATE.compare_exchange(ENDED, RUNNING, AcqRel, Acquire) {
+        return (state == RUNNING).then_some(());
+    }
     let (all, mut old, mut thread) = (u64::MAX >> 33 | u64::MAX << 33, 0_u64, 0_usize);
     // SAFETY: the kernel reads and writes one mask, which leaves out glibc's own two signals.
     let failure = unsafe {
@@ -71,7 +94,7 @@ pub fn start(flush: fn(bool)) -> Option<()> {
         STATE.store(ENDED, Release);
         return None;
     }
-    finish_before_destructors()
+    Some(())
 }
 
 /// Exit handlers run last to first, so this is called again whenever the runtime may have added its own.

@@ -109,6 +109,9 @@ pub fn report(record: &Record) -> Option<()> {
         await_room(pen);
         match record {
             Record::Text(..) | Record::Untraced(_) => send_text(pen, record),
+            &Record::Memory { device, change, .. } if !pen.gate.read().is_open() => {
+                send::<12>(pen, &Record::Memory { device, time: 0, change }, false)
+            }
             _ => send::<12>(pen, record, false),
         }
     })?

@@ -142,6 +142,18 @@ impl Object {
         self.segment_at((resolve as *const () as u64).wrapping_sub(self.bias)).is_some()
     }
 
+    /// The value of an entry of its dynamic section.
+    pub fn dynamic(&self, tag: u64) -> Option<u64> {
+        let (entries, _) = self.contents(self.segments(libc::PT_DYNAMIC).next()?).as_chunks::<16>();
+        let entries = entries.iter().map(|entry| u128::from_le_bytes(*entry));
+        Some((entries.take_while(|entry| *entry as u64 != 0).find(|entry| *entry as u64 == tag)? >> 64) as u64)
+    }
+
+    /// glibc relocates the entries that are addresses where it can write them; musl and the vDSO do not.
+    pub fn table(&self, tag: u64) -> Option<u64> {
+        self.dynamic(tag).map(|value| if value < self.bias { value + self.bias } else { value })
+    }
+
     pub fn note(&self, owner: &[u8], kind: u32) -> Option<&'static [u8]> {
         let loaded = self.segments(libc::PT_NOTE).filter(|notes| self.segment_at(notes.p_vaddr).is_some());
         loaded.into_iter().find_map(|notes| crate::sys::elf::find_note(self.contents(notes), owner, kind))
@@ -192,14 +204,7 @@ impl Symbols {
         const SYMTAB: u64 = 6;
         const GNU_HASH: u64 = 0x6fff_fef5;
         const VERSYM: u64 = 0x6fff_fff0;
-        let (entries, _) = object.contents(object.segments(libc::PT_DYNAMIC).next()?).as_chunks::<16>();
-        let address = |tag| {
-            let entries = entries.iter().map(|entry| u128::from_le_bytes(*entry));
-            let value =
-                (entries.take_while(|entry| *entry as u64 != 0).find(|entry| *entry as u64 == tag)? >> 64) as u64;
-            // glibc relocates these entries where it can write them; musl and the vDSO leave file addresses.
-            Some(if value < object.bias { value + object.bias } else { value })
-        };
+        let address = |tag| object.table(tag);
         Some(Self {
             bias: object.bias,
             hash: address(GNU_HASH)? as _,

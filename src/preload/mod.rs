@@ -47,6 +47,7 @@ static CONSTRUCTOR: extern "C" fn() = __gmon_start__;
 extern "C" fn __gmon_start__() {
     process::start();
     modules::refresh();
+    runtimes::opencl::watch_loaders();
 }
 
 /// ASan refuses to start unless it is the first library, which it cannot be under any preload.

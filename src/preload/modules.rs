@@ -125,6 +125,7 @@ fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<()> {
     let start = executable().map(|segment| segment.p_vaddr).min()?;
     let end = executable().map(|segment| segment.p_vaddr + segment.p_memsz).max()?;
     cuda::notice(object);
+    super::runtimes::opencl::notice(object);
     let path = path_of(object);
     let file = raw::stat(path).map(FileId::from).unwrap_or_default();
 

@@ -208,6 +208,7 @@ fn peak_memory() -> Option<u64> {
 pub extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let Some(process) = own() else { return };
     super::flusher::finish();
+    super::runtimes::opencl::count_unfinished();
     if let Some(guard) = process.lock.lock() {
         thread::record_all(process, &guard);
         let (peak_memory, usage) = (peak_memory().unwrap_or(0), resource_usage(libc::RUSAGE_SELF));

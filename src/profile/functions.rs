@@ -57,6 +57,12 @@ fn is_installed(path: &str) -> bool {
         "/libcu",
         "/libnv",
         "/libtorch",
+        "/libOpenCL",
+        "/libpocl",
+        "/libintelocl",
+        "/libsycl",
+        "/libur_",
+        "/libtbb",
     ];
     places.iter().any(|place| path.starts_with(place)) || packages.iter().any(|package| path.contains(package))
 }
@@ -69,7 +75,7 @@ fn is_glue(name: &str) -> bool {
     is_api
         || name.ends_with("@plt")
         || name == "_start"
-        || ["[", "__cuda", "__device_stub", "__wrapper__device_stub", "libcudart_static"]
+        || ["[", "__cuda", "__device_stub", "__wrapper__device_stub", "libcudart_static", "sycl::"]
             .iter()
             .any(|it| name.starts_with(it))
 }

@@ -45,6 +45,8 @@ pub enum Place {
     Managed,
     /// Another device.
     Peer,
+    /// Where a buffer has been mapped, for which a device that shares the host's memory moves nothing.
+    Mapped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,7 +105,7 @@ pub enum Record<'a> {
     Device(Handle, Identity),
     Launch(Launch),
     Operation(Operation),
-    /// So many more bytes of a device's memory are allocated, at a time like an operation's.
+    /// So many more bytes of a device's memory are allocated, at a time like an operation's, or 0 outside a window.
     Memory {
         device: Handle,
         time: u64,
@@ -127,7 +129,7 @@ impl Handle {
 
 impl Place {
     fn unpack(word: u32) -> Option<Self> {
-        [Self::Unknown, Self::Host, Self::Pageable, Self::Pinned, Self::Device, Self::Managed, Self::Peer]
+        [Self::Unknown, Self::Host, Self::Pageable, Self::Pinned, Self::Device, Self::Managed, Self::Peer, Self::Mapped]
             .get(word as usize)
             .copied()
     }

@@ -31,5 +31,5 @@ pub use name::{Kind, MAX_NAME_BYTES, MAX_NAMES, NAME_TEXT_BYTES, Name, hash};
 pub use record::{FileId, Record, ThreadState, Usage, short_build_id};
 pub use ring::{Corrupt, MAX_RINGS, MAX_UNITS, RING_BYTES, Ring, Tally};
 pub use session::{COLLECTOR_SUFFIX, LIBRARY_PREFIX, MAX_FILES, Message, SESSION_VARIABLE, Session};
-pub use session::{TOOL_VARIABLES, is_library, preload_entries, takes_library};
+pub use session::{LAYERS_VARIABLE, TOOL_VARIABLES, is_library, preload_entries, takes_library};
 pub use source::{Source, Sources};

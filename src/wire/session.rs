@@ -12,6 +12,8 @@ pub const COLLECTOR_SUFFIX: &str = ".collector";
 /// Runtimes load the tool that one of these names. Unless the user has set it, it names the library.
 pub const TOOL_VARIABLES: [(Source, &str); 2] =
     [(Source::Regions, "NVTX_INJECTION64_PATH"), (Source::Gpu, "CUDA_INJECTION64_PATH")];
+/// OpenCL's loader takes a list of layers, to which the library is added. The last is nearest to the program.
+pub const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
 /// The most descriptors that one message carries.
 pub const MAX_FILES: usize = 64;
 

@@ -11,6 +11,7 @@ mod faults;
 mod gpus;
 mod launch;
 mod names;
+mod opencl;
 mod options;
 mod output;
 mod outside;
@@ -32,6 +33,7 @@ fn main() {
         gpus::all,
         devices::all,
         cuda::all,
+        opencl::all,
         output::all,
         options::all,
         outside::all,

@@ -46,6 +46,7 @@ fn place_name(place: Place) -> &'static str {
         Place::Device => "device",
         Place::Managed => "managed",
         Place::Peer => "other device",
+        Place::Mapped => "mapping",
     }
 }
 

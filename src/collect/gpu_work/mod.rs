@@ -50,7 +50,8 @@ pub enum Item {
     /// By its id, and with a weight and packed frames if it has a stack.
     Launch(u64, Launch, Option<(u32, Arc<[u64]>)>),
     Operation(Operation),
-    Memory(Handle, u64, i64),
+    /// With whether it is in a capture window. If not, it first shows at the next launch.
+    Memory(Handle, u64, i64, bool),
 }
 
 struct Waiting {
@@ -69,6 +70,7 @@ struct Use {
     shift: (u64, u64),
     window: Option<u64>,
     memory: i64,
+    drawn_memory: i64,
     is_told: bool,
 }
 
@@ -121,7 +123,15 @@ impl GpuWork {
             match item {
                 Item::Text(key, text) => process.kinds.add_text(key, text),
                 Item::Device(handle, member, known_as) => {
-                    let fresh = Use { member, known_as, shift: (0, 0), window: None, memory: 0, is_told: false };
+                    let fresh = Use {
+                        member,
+                        known_as,
+                        shift: (0, 0),
+                        window: None,
+                        memory: 0,
+                        drawn_memory: 0,
+                        is_told: false,
+                    };
                     process.devices.entry(handle).or_insert(fresh);
                 }
                 Item::Launch(id, launch, stack) => {
@@ -130,16 +140,21 @@ impl GpuWork {
                     let slice =
                         Err(writer.prepare_launch(launch.thread, launch.call, [launch.start, launch.end], frames));
                     self.shared.host.follow(launch.thread);
+                    changes
+                        .extend(process.devices.keys().filter(|_| is_windowed).map(|it| (launch.start, *it, 0, true)));
                     process.launches.insert(id, Waiting { launch, stack, slice, has_work: false });
                 }
                 Item::Operation(operation) => process.held.push(operation),
-                Item::Memory(device, time, change) => changes.push((time, device, change)),
+                Item::Memory(device, time, change, is_captured) => changes.push((time, device, change, is_captured)),
             }
         }
         changes.sort_by_key(|(time, ..)| *time);
-        for (time, device, change) in changes {
+        for (time, device, change, is_captured) in changes {
             let Some(device) = process.devices.get_mut(&device) else { continue };
             device.memory = device.memory.saturating_add(change);
+            if !is_captured || std::mem::replace(&mut device.drawn_memory, device.memory) == device.memory {
+                continue;
+            }
             let counter = Counter { name: format!("Allocated by {} {pid}", process.name).into(), unit: Unit::Bytes };
             writer.counter(time, &Group::Gpu(device.member.title()), counter, device.memory.max(0) as f64);
         }

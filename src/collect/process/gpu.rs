@@ -76,8 +76,9 @@ impl Process {
                 return Some(Item::Operation(it));
             }
             Some(Record::Operation(_)) => context.feed.lose(Cause::GpuDropped, 1),
+            Some(Record::Memory { device, time: 0, change }) => return Some(Item::Memory(device, time, change, false)),
             Some(Record::Memory { device, time, change }) => {
-                return Some(Item::Memory(device, time.clamp(self.image.started, now), change));
+                return Some(Item::Memory(device, time.clamp(self.image.started, now), change, true));
             }
             Some(Record::Untraced(reason)) => {
                 context.feed.record(Data::GpuUntraced(String::from_utf8_lossy(reason).into()));

@@ -19,7 +19,7 @@ const OUR_CALLS: &[c_long] = &[
     SYS_getppid, SYS_getrusage, SYS_getsockopt, SYS_gettid, SYS_madvise, SYS_memfd_create, SYS_mmap, SYS_mremap,
     SYS_munmap, SYS_nanosleep, SYS_newfstatat, SYS_openat, SYS_perf_event_open, SYS_ppoll, SYS_prctl, SYS_pread64,
     SYS_prlimit64, SYS_rt_sigaction, SYS_sendmsg, SYS_sigaltstack, SYS_socket, SYS_timer_create, SYS_timer_delete,
-    SYS_timer_settime,
+    SYS_timer_settime, SYS_mprotect,
 ];
 
 pub fn is_confined() -> bool {

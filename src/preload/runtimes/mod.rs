@@ -2,6 +2,7 @@
 
 pub mod cuda;
 mod nvtx;
+pub mod opencl;
 mod roctx;
 
 use core::ffi::{CStr, c_char};

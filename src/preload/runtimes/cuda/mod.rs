@@ -76,7 +76,7 @@ fn flush(is_last: bool) {
 /// Leaves CUPTI as it was found, with none of our buffers.
 fn give_up(reason: &[u8]) {
     if let Some(cupti) = CUPTI.get() {
-        flusher::finish();
+        flusher::retire(flush);
         // SAFETY: CUPTI's functions, called as documented.
         unsafe {
             activity::KINDS.into_iter().for_each(|kind| _ = (cupti.disable)(kind));
