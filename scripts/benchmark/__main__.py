@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import events, functions, heap, measures, profilers, python, regions, runtimes, waiting
+from . import events, functions, heap, measures, opencl, profilers, python, regions, runtimes, waiting
 
 HERE = Path(__file__).resolve().parent
 MEASURES = {
@@ -24,6 +24,7 @@ MEASURES = {
     "python": python.python,
     "runtimes": runtimes.cost,
     "functions": functions.calls,
+    "opencl": opencl.enqueue,
 }
 
 

@@ -43,19 +43,6 @@ pub unsafe fn protect(start: usize, size: usize, access: i32) -> Option<()> {
     unsafe { syscall!(SYS_mprotect, first, start + size - first, access) }.ok().map(drop)
 }
 
-/// Lifts the protection that the loader gives to the whole pages of an object's relocated data.
-pub fn while_writable(object: &super::lookup::Object, write: impl FnOnce()) -> Option<()> {
-    let page_of = |address: u64| object.bias.wrapping_add(address) as usize & !(page_size() - 1);
-    let relocated = object.segments(libc::PT_GNU_RELRO).next();
-    let [start, end] =
-        relocated.map_or([0; 2], |segment| [segment.p_vaddr, segment.p_vaddr + segment.p_memsz].map(page_of));
-    // SAFETY: the pages stay readable throughout, and end as they were.
-    let protect = |access| unsafe { protect(start, end - start, access) };
-    protect(libc::PROT_READ | libc::PROT_WRITE)?;
-    write();
-    protect(libc::PROT_READ)
-}
-
 /// Writes over loaded code, which other threads can go on running.
 ///
 /// # Safety

@@ -25,6 +25,7 @@ mod lookup;
 mod memory;
 mod modules;
 mod names;
+mod objects;
 mod process;
 mod python;
 mod ranges;
@@ -56,6 +57,7 @@ extern "C" fn __gmon_start__() {
     runtimes::openmp::loaded();
     modules::patch_new();
     runtimes::hip::tell_if_untraceable();
+    runtimes::opencl::watch_loaders();
 }
 
 /// ASan refuses to start unless it is the first library, which it cannot be under any preload.

@@ -169,6 +169,7 @@ fn add(object: &Object, permanent: bool, parcel: &mut Parcel) -> Option<&'static
     let end = executable().map(|segment| segment.p_vaddr + segment.p_memsz).max()?;
     cuda::notice(object);
     hip::notice(object);
+    super::runtimes::opencl::notice(object);
     let path = path_of(object);
     let file = raw::stat(path).map(FileId::from).unwrap_or_default();
 

@@ -15,6 +15,7 @@ mod heap;
 mod hip;
 mod launch;
 mod names;
+mod opencl;
 mod options;
 mod output;
 mod outside;
@@ -43,6 +44,7 @@ fn main() {
         devices::all,
         cuda::all,
         hip::all,
+        opencl::all,
         output::all,
         options::all,
         outside::all,

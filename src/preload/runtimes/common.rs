@@ -1,9 +1,10 @@
 //! What the tools for OpenMP and Kokkos share.
 
 use crate::preload::journal::{self, Pen};
-use crate::preload::lookup::{self, Object};
+use crate::preload::lookup::Object;
+use crate::preload::objects::symbol_tables;
 use crate::wire::{Kind, Name, Notice, Source};
-use core::ffi::{CStr, c_char};
+use core::ffi::CStr;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// Tells the user, once, what is not recorded.
@@ -33,20 +34,6 @@ pub fn end_down_to(pen: Pen, kind: Kind, left: usize) {
     (left..pen.depth(kind)).for_each(|_| _ = pen.end(kind));
 }
 
-/// The first answer that a loaded object gives, the executable first. `ask` runs under the loader's lock.
-pub fn find_in_objects<T>(mut ask: impl FnMut(&Object) -> Option<T>) -> Option<T> {
-    let mut found = None;
-    lookup::each_object_while(|object, _| {
-        found = ask(object);
-        found.is_none()
-    });
-    found
-}
-
-pub fn object_at(address: usize) -> Option<Object> {
-    find_in_objects(|object| object.segment_at((address as u64).wrapping_sub(object.bias)).map(|_| *object))
-}
-
 /// The address of a function that an object exports. Vendors' runtimes may have only the older kind of hash table.
 pub fn export(object: &Object, name: &str) -> Option<usize> {
     const HASH: u64 = 4;
@@ -70,9 +57,4 @@ pub fn export(object: &Object, name: &str) -> Option<usize> {
         let symbol = chain.take_while(|index| *index != 0).map(|index| &*symbols.add(index)).find(is_it)?;
         Some(object.bias.wrapping_add(symbol.st_value) as usize)
     }
-}
-
-/// An object's dynamic strings and symbols.
-pub fn symbol_tables(object: &Object) -> Option<(*const c_char, *const libc::Elf64_Sym)> {
-    Some((object.table(5)? as _, object.table(6)? as _))
 }

@@ -5,6 +5,7 @@ pub mod cuda;
 pub mod hip;
 mod kokkos;
 mod nvtx;
+pub mod opencl;
 pub mod openmp;
 mod roctx;
 mod vendor;

@@ -1,6 +1,6 @@
 //! Opens a vendor's library, and finds its functions.
 
-use crate::preload::lookup;
+use crate::preload::{lookup, objects};
 use crate::sys::elf::contains;
 use core::ffi::{CStr, c_int, c_void};
 
@@ -10,9 +10,7 @@ pub fn open(path: &CStr, flags: c_int) -> Option<*mut c_void> {
 }
 
 pub fn loaded(part: &[u8]) -> Option<&'static CStr> {
-    let mut found = None;
-    lookup::each_object(|object| found = found.or(Some(object.name()).filter(|name| contains(name.to_bytes(), part))));
-    found
+    objects::find(|object| Some(object.name()).filter(|name| contains(name.to_bytes(), part)))
 }
 
 /// Declares a struct of functions, all of which give 0 for success, and how to find them in a library.

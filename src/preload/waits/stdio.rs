@@ -6,7 +6,7 @@
 use super::{Subject, record};
 use crate::preload::environment;
 use crate::preload::lookup::{self, Object, Wait};
-use crate::preload::memory;
+use crate::preload::objects;
 use crate::wire::Source;
 use core::ffi::c_int;
 
@@ -42,17 +42,13 @@ pub fn install() -> Option<()> {
                     (start.next_multiple_of(8)..(start + segment.p_filesz as usize).saturating_sub(15)).step_by(8);
                 // SAFETY: both words lie in a loaded segment.
                 for place in places.filter(|place| unsafe { (*place as *const [usize; 2]).read_volatile() } == theirs) {
-                    replace(object, place, fill as *const () as usize);
-                    replace(object, place + 8, empty as *const () as usize);
+                    for (place, ours) in [(place, fill as *const ()), (place + 8, empty as *const ())] {
+                        // SAFETY: one function takes the place of another of its type.
+                        unsafe { objects::replace(Some(object), place, ours.addr()) };
+                    }
                 }
             }
         }
     });
     Some(())
-}
-
-/// Writes a word of the object's data, which the loader may have made read-only.
-fn replace(object: &Object, place: usize, word: usize) -> Option<()> {
-    // SAFETY: one function takes the place of another of its type.
-    memory::while_writable(object, || unsafe { (place as *mut usize).write_volatile(word) })
 }

@@ -2,7 +2,8 @@
 
 use crate::preload::lookup::Object;
 use crate::preload::memory::Text;
-use crate::preload::runtimes::common::{end_down_to, export, find_in_objects, name_at};
+use crate::preload::objects;
+use crate::preload::runtimes::common::{end_down_to, export, name_at};
 use crate::preload::{journal, names, ranges};
 use crate::wire::{Kind, Name, Tally, Value, is_library};
 use core::ffi::c_char;
@@ -63,7 +64,7 @@ fn target(known: &AtomicUsize, symbol: &str, ours: usize) -> usize {
     fn find(symbol: &str) -> Option<usize> {
         let is_our_turn = super::is_our_turn();
         let fits = |it: &Object| (it.is_ours() || is_library(it.name().to_bytes())) == is_our_turn;
-        find_in_objects(|it| export(it, symbol).filter(|_| fits(it)).map(|at| (!it.is_ours()).then_some(at)))?
+        objects::find(|it| export(it, symbol).filter(|_| fits(it)).map(|at| (!it.is_ours()).then_some(at)))?
     }
     if known.load(Relaxed) == 0 {
         known.store(find(symbol).unwrap_or(ours), Relaxed);

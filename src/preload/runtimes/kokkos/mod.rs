@@ -2,8 +2,9 @@
 
 mod events;
 
-use super::common::{export, notify, object_at};
+use super::common::{export, notify};
 use crate::preload::lookup::{self, Object};
+use crate::preload::objects::object_at;
 use crate::preload::{environment, process};
 use crate::sys::elf::contains;
 use crate::wire::{Notice, Source};

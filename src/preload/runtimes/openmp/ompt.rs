@@ -4,7 +4,8 @@ use super::sites;
 use super::team::Team;
 use super::thread::{self, LEVELS, Thread, key};
 use crate::preload::lookup::Object;
-use crate::preload::runtimes::common::{export, find_in_objects, notify, object_at};
+use crate::preload::objects::{self, object_at};
+use crate::preload::runtimes::common::{export, notify};
 use crate::preload::{environment, process};
 use crate::wire::{Construct, Notice, Source};
 use core::cell::Cell;
@@ -37,7 +38,7 @@ fn tool_in(object: &Object) -> Option<usize> {
 
 /// A tool in the program, or one that the user has preloaded, comes before ours, which is then never asked.
 pub fn check_for_earlier_tool() {
-    if find_in_objects(|object| tool_in(object).map(|_| object.is_ours())) == Some(false) {
+    if objects::find(|object| tool_in(object).map(|_| object.is_ours())) == Some(false) {
         notify(Notice::OtherOpenMpTool);
     }
 }
@@ -49,7 +50,7 @@ unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) ->
     extern "C" fn finalize() {}
     process::start();
     let mut is_past_us = false;
-    let next = find_in_objects(|object| {
+    let next = objects::find(|object| {
         let tool = tool_in(object).filter(|_| is_past_us);
         is_past_us |= object.is_ours();
         tool
@@ -61,7 +62,7 @@ unsafe extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) ->
     }
     if theirs.is_some() || environment::variable("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty()) {
         notify(Notice::OtherOpenMpTool);
-    } else if find_in_objects(|object| export(object, "__tsan_init")).is_some() {
+    } else if objects::find(|object| export(object, "__tsan_init")).is_some() {
         notify(Notice::Archer);
     } else {
         return Some(&OURS);
