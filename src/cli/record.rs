@@ -24,8 +24,7 @@ fn settings(recording: &Recording, has_library: bool) -> Result<Settings> {
     let mut settings = Settings::new(recording.rate, !recording.no_args, recording.wait_all, !recording.no_gpu);
     let &Windows { delay, duration, start_paused, ref only_region, last } = &recording.windows;
     settings.windows = collect::Windows { delay, duration, start_paused, only_region: only_region.clone(), last };
-    settings.sources =
-        settings.sources.with(Source::Windows, delay.or(duration).is_some() || start_paused || only_region.is_some());
+    settings.sources = settings.sources.with(Source::Windows, settings.windows.starts_closed() || duration.is_some());
     settings.functions = Selection { wanted: recording.functions.clone(), excluded: recording.exclude.clone() };
     settings.sources = settings.sources.with(Source::Functions, !recording.functions.is_empty());
     for (sources, wanted) in [(&recording.trace, true), (&recording.no_trace, false)] {

@@ -44,7 +44,7 @@ pub struct Capture {
 impl Capture {
     pub fn new(windows: &Windows, ticks: u64) -> Self {
         let (now, is_held, paused) = (clock::now(), windows.delay.is_some(), windows.start_paused);
-        let is_open = !is_held && !paused && windows.only_region.is_none();
+        let is_open = !windows.starts_closed();
         Self {
             windows: windows.clone(),
             begins: now.saturating_add(windows.delay.unwrap_or(0)),

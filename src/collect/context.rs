@@ -33,15 +33,12 @@ pub struct Context {
 
 impl Context {
     pub fn new(settings: &Settings) -> Self {
-        let ticks = Ticks::new(settings.tick_scale);
-        let capture = Capture::new(&settings.windows, ticks.now());
         Self {
-            feed: Feed::new(capture.is_open),
+            feed: Feed::new(!settings.windows.starts_closed()),
             files: Files::new(settings.sources.has(Source::Python)),
             labels: Labels::new(),
             patcher: Patcher::new(settings.functions.clone()),
-            ticks,
-            capture,
+            ticks: Ticks::new(settings.tick_scale),
             period: settings.period,
             has_perf_clock: settings.period < settings.tick,
             keep_arguments: settings.keep_arguments,

@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 
 /// A library that says nothing for this long at its start is taken to hang. Waking eight cold cards takes seconds.
 const START_PATIENCE: u64 = 15 * SECOND;
+const PATIENCE: u64 = 3 * SECOND;
 /// How long the end of a run waits for the last reading.
 const END_PATIENCE: u64 = 300 * MILLISECOND;
 
@@ -118,7 +119,9 @@ impl Gpus {
         for mut running in std::mem::take(&mut self.running) {
             running.heard = if was_away { self.attended } else { running.heard };
             let open = self.take_reports(&mut running, tree);
-            let patience = if running.places.is_some() { 3 * SECOND + 3 * running.pace } else { START_PATIENCE };
+            // With nothing to take its place, a library that is merely held up by the driver is better waited for.
+            let is_replaceable = running.places.is_some() && running.backend.fallback().is_some();
+            let patience = 3 * running.pace + if is_replaceable { PATIENCE } else { START_PATIENCE };
             if open && clock::now() < running.heard + patience {
                 self.running.push(running);
                 continue;
@@ -223,6 +226,11 @@ impl Gpus {
             // A run that ends before the library has even started is not kept waiting for it.
             while self.take_reports(&mut running, tree) {
                 if running.places.is_none() || !running.poller.wait(deadline) {
+                    if running.places.is_some() && deadline > running.heard + PATIENCE + 3 * running.pace {
+                        tree.context
+                            .feed
+                            .note(format!("{} stopped answering; its tracks end there", running.backend.name()));
+                    }
                     running.poller.kill();
                     break;
                 }

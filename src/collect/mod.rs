@@ -48,6 +48,7 @@ use crate::perfetto::proto::{End, trace_packet::Data};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::wire::{Message, Source};
 use anyhow::Result;
+use capture::Capture;
 use control::Control;
 use gpus::Gpus;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
@@ -147,6 +148,7 @@ impl Collector {
         root_exit.iter().for_each(|notice| waker.watch(notice));
         tree.start_waiting(&waker);
         let start = clock::now();
+        tree.context.capture = Capture::new(&settings.windows, tree.context.ticks.now());
         Ok(Self {
             root,
             wait_all: settings.wait_all,

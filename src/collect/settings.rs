@@ -19,6 +19,12 @@ pub struct Windows {
     pub last: Option<u64>,
 }
 
+impl Windows {
+    pub fn starts_closed(&self) -> bool {
+        self.delay.is_some() || self.start_paused || self.only_region.is_some()
+    }
+}
+
 pub struct Settings {
     pub requested_rate: Option<u32>,
     pub tick: u64,

@@ -47,6 +47,7 @@ pub fn serve(backend: Backend) -> Result<()> {
         Err(error) => return send(Report::Failed(format!("{error:#}"))),
     };
     let (cards, start, mut last, mut next_slow) = (source.cards(), clock::now(), false, 0);
+    let mut last_cost = 0;
     send(Report::Devices(source.devices()))?;
     send(Report::Cards(cards.clone()))?;
     while !cards.is_empty() {
@@ -66,8 +67,9 @@ pub fn serve(backend: Backend) -> Result<()> {
         if last {
             break;
         }
-        // At most a fiftieth of one core, and fewer points as a run grows to hours.
-        let pause = INTERVAL.max((spent() - before) * 50).max((now - start) / 6000);
+        // A fiftieth of one core, but for a lone slow reading; and fewer points as a run grows to hours.
+        let cost = spent() - before;
+        let pause = INTERVAL.max(cost.min(std::mem::replace(&mut last_cost, cost)) * 50).max((now - start) / 6000);
         let input = std::io::stdin();
         last = poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], (pause / MILLISECOND).min(60_000) as u16)
             == Ok(1);

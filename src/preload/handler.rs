@@ -1,5 +1,5 @@
 //! The signal handler that takes a sample. It takes no lock, allocates nothing, never touches `errno`, and on
-//! a thread's own stack makes no system call.
+//! a thread's own stack makes no system call, but to check the pages of Python's objects.
 
 use super::hooks::{seccomp, signals};
 use super::thread::{self, Slot};

@@ -1,6 +1,6 @@
 //! Everything that runs inside the target. It records; the collector thinks.
 //!
-//! The library keeps no thread and no descriptor, calls no allocator, and makes its system calls itself.
+//! The library keeps no descriptor and no thread but the [`flusher`], calls no allocator, and makes its system calls itself.
 //! Where it cannot start (no collector, musl, a Go program), its hooks just pass calls on.
 
 #![allow(unsafe_code)]

@@ -6,6 +6,7 @@ mod gpu;
 mod heap;
 mod parallel;
 mod patches;
+mod remarks;
 mod summary;
 mod table;
 pub mod text;
@@ -13,5 +14,6 @@ mod views;
 mod wall;
 
 pub use events::note as scaling_note;
-pub use summary::{Layout, losses, summary};
+pub use remarks::losses;
+pub use summary::{Layout, summary};
 pub use views::View;

@@ -52,9 +52,12 @@ fn stacks_agree_with_glibcs_backtrace(scratch: &Scratch) -> Outcome {
 fn stacks_pass_through_the_plt_and_the_vdso(scratch: &Scratch) -> Outcome {
     let stacks = profile(scratch, "stubs");
     assert_eq!(stacks.count(&["[stack cut]"]), 0);
-    stacks.assert_path(&["_start", "main", "pthread_testcancel@plt"]);
     let [vdso] = scratch.query("t", ["select count(*) from stack_profile_frame f join stack_profile_mapping m on m.id = mapping where m.name like '%vdso%'"]);
     assert_ne!(vdso, ["0"]);
+    if stacks.count(&["pthread_testcancel@plt"]) < 5 {
+        return Err("needs a processor that takes interrupts at the PLT's one jump".into());
+    }
+    stacks.assert_path(&["_start", "main", "pthread_testcancel@plt"]);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! OpenCL on PoCL. It is the one real runtime that needs no GPU, so these also test the whole model of GPU work.
 
-use crate::support::{Outcome, Scratch, assert_has, signal, tests, wait_until};
+use crate::support::{CACHE, Outcome, Scratch, assert_has, signal, tests, wait_until};
 use rprof::profile::{Device, Profile};
 use std::collections::HashMap;
 
@@ -193,7 +193,7 @@ fn a_drifting_clock_is_followed(scratch: &Scratch) -> Outcome {
 }
 
 fn a_loader_without_layers_is_traced_all_the_same(scratch: &Scratch) -> Outcome {
-    let nvidia = "${XDG_CACHE_HOME:-$HOME/.cache}/rprof-dev/opencl/nvidia/cuda_opencl/lib";
+    let nvidia = format!("{CACHE}/opencl/nvidia/cuda_opencl/lib");
     needs_pocl(scratch)?;
     scratch.needs("NVIDIA's OpenCL loader, which scripts/test installs", &format!("test -d {nvidia}"))?;
     scratch.ok(&format!(

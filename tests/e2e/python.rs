@@ -1,6 +1,6 @@
 //! Python functions in stacks, under each version and kind of build that is installed.
 
-use crate::support::{Outcome, PROJECT, Scratch, Stacks, assert_has, assert_share, trial, wait_until};
+use crate::support::{CACHE, Outcome, PROJECT, Scratch, Stacks, assert_has, assert_share, trial, wait_until};
 use libtest_mimic::Trial;
 use rprof::perfetto::proto::{TracePacket, trace_packet::Data};
 use rprof::perfetto::{CUT_FRAME, OMITTED_FRAME, UNREAD_FRAME};
@@ -39,7 +39,7 @@ fn find(scratch: &Scratch, version: &str) -> Result<String, String> {
     let places = match version {
         "system" => SYSTEM.into(),
         _ => format!(
-            "${{XDG_CACHE_HOME:-$HOME/.cache}}/rprof-dev/conda-python-{version}/bin/python3 \
+            "{CACHE}/conda-python-{version}/bin/python3 \
              ${{PYENV_ROOT:-$HOME/.pyenv}}/versions/{version}.*[0-9]/bin/python3"
         ),
     };
@@ -230,7 +230,7 @@ fn churn_gives_no_wrong_frame(scratch: &Scratch, python: &str) -> Outcome {
 }
 
 fn shares_agree_with_py_spy(scratch: &Scratch, python: &str) -> Outcome {
-    let spy = "${XDG_CACHE_HOME:-$HOME/.cache}/rprof-dev/py-spy/bin/py-spy";
+    let spy = format!("{CACHE}/py-spy/bin/py-spy");
     scratch.needs("py-spy", &format!("{spy} --version"))?;
     needs_ptrace()?;
     let shares = program("shares.py");

@@ -148,7 +148,7 @@ fn gpu_counters_keep_to_the_window(scratch: &Scratch) -> Outcome {
 fn mistakes_are_explained(scratch: &Scratch) -> Outcome {
     for (script, message) in [
         ("rprof stop $$", "rprof is not profiling process"),
-        ("rprof run --outside --only-region a -- true", "--only-region needs rprof's library"),
+        ("rprof run --outside --only-region a -- true", "--only-region need rprof's library"),
         ("rprof run --last 30 -- true", "time unit needed"),
         ("rprof run --trace heep -- true", "heap"),
     ] {

@@ -5,7 +5,7 @@
 
 use super::{Subject, record};
 use crate::preload::environment;
-use crate::preload::lookup::{self, Object, Wait};
+use crate::preload::lookup::{self, Wait};
 use crate::preload::objects;
 use crate::wire::Source;
 use core::ffi::c_int;
