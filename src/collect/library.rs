@@ -19,8 +19,23 @@ use std::path::{Path, PathBuf};
 static IMAGE: &[u8] = include_bytes!(env!("RPROF_LIBRARY_FILE"));
 const HASH: &str = env!("RPROF_LIBRARY_HASH");
 
-fn image(sources: Sources) -> Vec<u8> {
-    unhook::with_hooks_of(sources, IMAGE).expect("the library has the hooks")
+/// The library with only some hooks. Just its start differs from [`IMAGE`], and copying the rest would slow each run.
+struct Image(Vec<u8>);
+
+impl Image {
+    fn new(sources: Sources) -> Self {
+        Self(unhook::with_hooks_of(sources, IMAGE).expect("the library has the hooks"))
+    }
+
+    fn is_in(&self, path: &Path) -> bool {
+        // SAFETY: only this user can change the folder, and rprof never writes to a file that is in place.
+        let mapped = File::open(path).and_then(|file| unsafe { memmap2::MmapOptions::new().populate().map(&file) });
+        mapped.is_ok_and(|bytes| bytes.strip_prefix(&*self.0) == Some(&IMAGE[self.0.len()..]))
+    }
+
+    fn write_to(&self, file: &mut File) -> std::io::Result<()> {
+        file.write_all(&self.0).and_then(|()| file.write_all(&IMAGE[self.0.len()..]))
+    }
 }
 
 fn folders() -> impl Iterator<Item = PathBuf> {
@@ -42,7 +57,7 @@ fn publish(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> Resu
     Ok(made.inspect_err(|_| drop(fs::remove_file(&draft)))?)
 }
 
-fn install_in(folder: &Path, name: &str, image: &[u8]) -> Result<PathBuf> {
+fn install_in(folder: &Path, name: &str, image: &Image) -> Result<PathBuf> {
     let splits = folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte));
     ensure!(folder.is_absolute() && !splits, "LD_PRELOAD cannot name this path");
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
@@ -50,9 +65,11 @@ fn install_in(folder: &Path, name: &str, image: &[u8]) -> Result<PathBuf> {
     let only_ours = about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o022 == 0;
     ensure!(only_ours, "another user could change it");
     let path = folder.join(name);
-    if !fs::read(&path).is_ok_and(|bytes| bytes == image) {
+    if !image.is_in(&path) {
         publish(&path, |draft| {
-            fs::write(draft, image).and_then(|()| fs::set_permissions(draft, Permissions::from_mode(0o644)))
+            image
+                .write_to(&mut File::create(draft)?)
+                .and_then(|()| fs::set_permissions(draft, Permissions::from_mode(0o644)))
         })?;
     }
     // SAFETY: the mapping is not read.
@@ -60,7 +77,7 @@ fn install_in(folder: &Path, name: &str, image: &[u8]) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn install_as(name: &str, image: &[u8]) -> Result<PathBuf> {
+fn install_as(name: &str, image: &Image) -> Result<PathBuf> {
     let attempt = |folder: PathBuf| {
         install_in(&folder, name, image).inspect_err(|error| tracing::debug!("{}: {error:#}", folder.display())).ok()
     };
@@ -73,10 +90,10 @@ fn install_as(name: &str, image: &[u8]) -> Result<PathBuf> {
 pub fn install(sources: Sources) -> Result<PathBuf> {
     let hooked = unhook::OPTIONAL.into_iter().filter(|(source, _)| sources.has(*source));
     let suffix: String = hooked.flat_map(|(_, name)| ["-", name]).collect();
-    let (name, image) = (format!("{LIBRARY_PREFIX}{HASH}{suffix}.so"), image(sources));
+    let (name, image) = (format!("{LIBRARY_PREFIX}{HASH}{suffix}.so"), Image::new(sources));
     install_as(&name, &image).or_else(|error| {
         let mut file = File::from(memfd_create(&*name, MFdFlags::MFD_CLOEXEC).context(error)?);
-        file.write_all(&image)?;
+        image.write_to(&mut file)?;
         Ok(format!("/proc/{}/fd/{}", std::process::id(), file.into_raw_fd()).into())
     })
 }
@@ -88,7 +105,7 @@ pub fn install_standalone() -> Result<PathBuf> {
     let mut hash = std::hash::DefaultHasher::new();
     std::hash::Hash::hash(&program, &mut hash);
     let name = format!("{LIBRARY_PREFIX}{HASH}-{:08x}.so", std::hash::Hasher::finish(&hash) as u32);
-    let library = install_as(&name, &image(Sources(u64::MAX).with(Source::Heap, false)))?;
+    let library = install_as(&name, &Image::new(Sources(u64::MAX).with(Source::Heap, false)))?;
     publish(&library.with_file_name(name + COLLECTOR_SUFFIX), |draft| std::os::unix::fs::symlink(&program, draft))?;
     Ok(library)
 }

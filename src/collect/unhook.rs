@@ -8,10 +8,11 @@ use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 pub const OPTIONAL: [(Source, &str); 3] =
     [(Source::Heap, "heap"), (Source::Waits, "waits"), (Source::Functions, "functions")];
 
-/// A copy of `image` in which the other hooks' symbols have no names, so that the loader binds nothing to them.
+/// A copy of the start of `image`, up to the end of its symbols, in which the other hooks' symbols have no names, so that the loader binds nothing to them.
 pub fn with_hooks_of(sources: Sources, image: &[u8]) -> Option<Vec<u8>> {
     let file = ElfFile64::<Endianness>::parse(image).ok()?;
-    let ((table, _), mut copy) = (file.section_by_name(".dynsym")?.file_range()?, image.to_vec());
+    let (table, size) = file.section_by_name(".dynsym")?.file_range()?;
+    let mut copy = image.get(..(table + size) as usize)?.to_vec();
     for (_, name) in OPTIONAL.into_iter().filter(|(source, _)| !sources.has(*source)) {
         let hooks = file.section_by_name(&format!("rprof_{name}"))?.index();
         for symbol in file.dynamic_symbols().filter(|symbol| symbol.section_index() == Some(hooks)) {
