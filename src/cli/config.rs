@@ -84,11 +84,12 @@ fn check(option: &Arg, value: &OsStr) -> Result<()> {
     let lone = Arg::new("value")
         .value_name(option.get_long().unwrap_or_default().to_owned())
         .value_delimiter(option.get_value_delimiter())
-        .action(ArgAction::Append)
         .ignore_case(option.is_ignore_case_set())
         .value_parser(option.get_value_parser().clone());
     let parsed = Command::new("").arg(lone).try_get_matches_from(["".as_ref(), "--".as_ref(), value]);
-    parsed.map(drop).map_err(|error| anyhow!(one_line(&error).replace("'[", "'").replace("]'", "'")))
+    parsed
+        .map(drop)
+        .map_err(|error| anyhow!(one_line(&error).replace("'[", "'").replace("]...'", "'").replace("]'", "'")))
 }
 
 /// In the current folder, or above it. One further up must be the user's own: anyone can put a file in `/tmp`.

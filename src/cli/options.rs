@@ -3,8 +3,9 @@
 use crate::devices::{Backend, poller, survey};
 use crate::report::View;
 use crate::wire::Source;
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use std::ffi::OsString;
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use clap::{Arg, Args, Command, Parser, Subcommand, ValueEnum, value_parser};
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 /// A system profiler for Linux: CPU stacks, CPU and GPU counters, one Perfetto trace, no set-up.
@@ -85,10 +86,10 @@ pub struct Recording {
     #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=10_000))]
     pub rate: Option<u32>,
     /// Record these too
-    #[arg(long, value_name = "SOURCE,…", value_delimiter = ',', ignore_case = true)]
+    #[arg(long, value_name = "SOURCE,…", value_delimiter = ',', value_parser = Sources, ignore_case = true)]
     pub trace: Vec<Source>,
     /// Leave these out; it takes the same names
-    #[arg(long, value_name = "SOURCE,…", value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
+    #[arg(long, value_name = "SOURCE,…", value_delimiter = ',', value_parser = Sources, ignore_case = true, hide_possible_values = true)]
     pub no_trace: Vec<Source>,
     /// Count these perf events for the run and each thread, region and function, as in cycles,instructions,page-faults
     #[arg(long, value_name = "EVENT,…")]
@@ -142,6 +143,22 @@ pub struct Windows {
     /// Keep only so much of the end of the run, as a flight recorder does
     #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     pub last: Option<u64>,
+}
+
+/// Takes the spaces that people type after commas.
+#[derive(Clone)]
+struct Sources;
+
+impl TypedValueParser for Sources {
+    type Value = Source;
+
+    fn parse_ref(&self, command: &Command, option: Option<&Arg>, value: &OsStr) -> Result<Source, clap::Error> {
+        EnumValueParser::new().parse_ref(command, option, value.to_string_lossy().trim().as_ref())
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Source::value_variants().iter().filter_map(Source::to_possible_value)))
+    }
 }
 
 fn nanoseconds(text: &str) -> Result<u64, humantime::DurationError> {

@@ -151,6 +151,7 @@ fn mistakes_are_explained(scratch: &Scratch) -> Outcome {
         ("rprof run --outside --only-region a -- true", "--only-region need rprof's library"),
         ("rprof run --last 30 -- true", "time unit needed"),
         ("rprof run --trace heep -- true", "heap"),
+        ("RPROF_TRACE='heap, Waits,weights' rprof run -- true", "RPROF_TRACE: invalid value 'weights' for 'trace'"),
     ] {
         let finished = scratch.run(script);
         assert!(!finished.status.success());
