@@ -19,8 +19,8 @@ __all__ = ["Range", "Region", "counter", "is_present", "mark", "pause", "region"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _TEXT = (c_char_p, c_size_t)
-# Flags of code that can be suspended.
-_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
+# The flags of a generator's, a coroutine's and an asynchronous generator's code.
+_SUSPENDS = 0x20 | 0x80 | 0x200
 
 
 class _Table(Structure):
@@ -102,35 +102,35 @@ class Range:
 class Region:
     """A context manager and a decorator. In a coroutine or generator, where other code runs between, it is a Range."""
 
-    __slots__ = ("_arguments", "_name", "_ranges")
+    __slots__ = ("_arguments", "_length", "_name", "_ranges", "_text")
 
     def __init__(self, name: str, arguments: dict[str, object]) -> None:
         self._name, self._arguments = name, arguments
+        self._text, self._length = _text(name)
         # By the frame that has entered it.
-        self._ranges: dict[int, Range] = {}
+        self._ranges: dict[int, list[Range]] = {}
 
     def __enter__(self) -> None:
-        if _begin:
-            frame = sys._getframe(1)
-            if frame.f_code.co_flags & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR):
-                self._ranges[id(frame)] = Range(self._name, **self._arguments)
-                return
-            _begin(*_text(self._name))
-            if self._arguments:
-                _set(0, self._arguments)
+        frame = sys._getframe(1)
+        if frame.f_code.co_flags & _SUSPENDS:
+            self._ranges.setdefault(id(frame), []).append(Range(self._name, **self._arguments))
+            return
+        _begin(self._text, self._length)
+        if self._arguments:
+            _set(0, self._arguments)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if self._ranges and (open_range := self._ranges.pop(id(sys._getframe(1)), None)):
-            open_range.stop()
-        elif _end:
+        if self._ranges and (ranges := self._ranges.get(frame := id(sys._getframe(1)))):
+            ranges.pop().stop()
+            if not ranges:
+                del self._ranges[frame]
+        else:
             _end()
 
     def __call__(self, function: _Function) -> _Function:
-        if not _table:
-            return function
         import inspect
 
-        (name, length), arguments = _text(self._name), self._arguments
+        name, length, arguments = self._text, self._length, self._arguments
 
         def plain(*positional: Any, **named: Any) -> Any:
             _begin(name, length)
@@ -157,15 +157,34 @@ class Region:
         return cast(_Function, functools.wraps(function)(wrapper))
 
 
+class _Absent:
+    """Takes a Region's place without rprof. Its methods are a built-in that takes anything and gives a false value."""
+
+    __enter__ = __exit__ = staticmethod("".format)
+
+    def __call__(self, function: _Function) -> _Function:
+        return function
+
+
+_ABSENT = cast(Region, _Absent())
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain(name: str) -> Region:
+    return Region(name, {})
+
+
 @overload
 def region(name: str, /, **arguments: object) -> Region: ...
 @overload
 def region(name: _Function, /) -> _Function: ...
 def region(name: str | _Function, /, **arguments: object) -> Region | _Function:
     """`with region("name", key=value):`, `@region("name")`, or `@region` for the function's own name."""
-    if isinstance(name, str):
-        return Region(name, arguments)
-    return Region(getattr(name, "__qualname__", repr(name)), arguments)(name)
+    if not isinstance(name, str):
+        return region(getattr(name, "__qualname__", repr(name)), **arguments)(name)
+    if _table is None:
+        return _ABSENT
+    return Region(name, arguments) if arguments else _plain(name)
 
 
 def mark(name: str) -> None:

@@ -72,6 +72,11 @@ def killed() -> None:
     assert count("killed", "spin") >= done - 50, "at most half a second of 10 ms kernels is lost"
 
 
+def fork() -> None:
+    assert figures(profile("fork", "./work fork"), "status") == figures(shell("./work fork"), "status")
+    assert count("fork", "nothing") == 7
+
+
 def training() -> None:
     profile("training", f"{TORCH} train", "--start-paused")
     assert count("training", "sin_kernel") == 400 and count("training", "triton_") > 0
@@ -117,7 +122,8 @@ def main() -> int:
     cupti = f"-I{cuda}/include -I{cuda}/extras/CUPTI/include -L{cuda}/lib64 -L{cuda}/extras/CUPTI/lib64 -lcupti"
     print(shell(f"{cuda}/bin/nvcc -O2 -g -std=c++17 -arch=native {HERE}/work.cu -o work"), end="")
     print(shell(f"gcc -O2 -shared -fPIC {HERE}/floor.c -o floor.so {cupti} -Wl,-rpath,{cuda}/lib64"), end="")
-    checks: list[Callable[[], None]] = [tour, stalls, window, killed, training, jax, collective, own_profilers, cost]
+    checks: list[Callable[[], None]] = [tour, stalls, window, killed, fork, training, jax, collective]
+    checks += [own_profilers, cost]
     failures = 0
     for check in (check for check in checks if check.__name__ in sys.argv[2:] or not sys.argv[2:]):
         try:

@@ -51,7 +51,8 @@ def own_profiler() -> None:
     for _ in range(2):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             add(20)
-        print(f"seen={sum(event.count for event in profile.key_averages() if 'Functor' in event.key and 'add' in event.key)}")
+        kernels = [event for event in profile.key_averages() if "Functor" in event.key and "add" in event.key]
+        print(f"seen={sum(event.count for event in kernels)}")
 
 
 def collective() -> None:

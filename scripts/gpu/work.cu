@@ -6,7 +6,9 @@
 #include <cuda_profiler_api.h>
 #include <nvtx3/nvToolsExt.h>
 #include <string>
+#include <sys/wait.h>
 #include <thread>
+#include <unistd.h>
 
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
@@ -92,6 +94,14 @@ int main(int count, char **words) {
     if (mode == "busy") stall(load_batch);
     if (mode == "sleepy") stall(read_batch);
     if (mode == "window") launch(5), cudaProfilerStart(), launch(7), cudaProfilerStop(), launch(11);
+    if (mode == "fork") {
+        launch(3);
+        int status;
+        if (fork() == 0) std::exit(0);
+        wait(&status);
+        launch(4);
+        std::printf("status=%d\n", status);
+    }
     if (mode == "killed") {
         // The device is never idle, so CUPTI never has a buffer with nothing unfinished in it.
         for (int step = 0; step < 300; step++) spin<10000><<<1, 32>>>(), std::this_thread::sleep_for(step < 2 ? 0ms : 9ms);

@@ -88,6 +88,7 @@ functions! {
     System _setjmp: fn(*mut u64) -> c_int;
     System setenv: fn(*const c_char, *const c_char, c_int) -> c_int;
     System unsetenv: fn(*const c_char) -> c_int;
+    System __cxa_atexit: fn(unsafe extern "C" fn(usize), usize, usize) -> c_int;
     System on_exit: fn(extern "C" fn(c_int, Pointer), Pointer) -> c_int;
     System __register_atfork: fn(Handler, Handler, Handler, Pointer) -> c_int;
     System pthread_key_create: fn(*mut u32, extern "C" fn(Pointer)) -> c_int;

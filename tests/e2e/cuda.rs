@@ -61,6 +61,6 @@ fn a_trace_from_an_h100_gives_its_answers(scratch: &Scratch) -> Outcome {
 
 fn the_checks_pass_on_a_real_card(scratch: &Scratch) -> Outcome {
     scratch.needs("an NVIDIA GPU and nvcc", "nvidia-smi -L && command -v nvcc")?;
-    scratch.ok(&format!("python3 {PROJECT}/scripts/gpu/check.py . tour stalls window killed"));
+    scratch.ok(&format!("python3 {PROJECT}/scripts/gpu/check.py . tour stalls window killed fork"));
     Ok(())
 }

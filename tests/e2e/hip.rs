@@ -152,7 +152,11 @@ fn the_programs_own_index_names_the_right_card(scratch: &Scratch) -> Outcome {
 fn a_killed_job_keeps_its_work_and_a_loss_is_counted(scratch: &Scratch) -> Outcome {
     assert!(!run(scratch, NEW, "-- hip_program offload kill")?.status.success());
     assert_eq!(totals(scratch), OFFLOADED);
-    run(scratch, NEW, "-- hip_program untimed fork")?;
+    assert_eq!(
+        run(scratch, NEW, "-- hip_program untimed fork")?.out,
+        "done\n",
+        "the child has none of the SDK's exit handlers"
+    );
     assert_eq!(scratch.profile("t").losses[&Cause::GpuDropped], 1, "once, and not again by the child");
     Ok(())
 }

@@ -1,6 +1,8 @@
 /* A stand-in for rocprofiler-sdk. It takes tools as AMD's does, and aborts where that throws. */
 #define _GNU_SOURCE
 #include "sdk.h"
+#include <stdio.h>
+#include <unistd.h>
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +15,13 @@ static struct { Callback *callback; void *data; uint32_t operations; } services[
 static rocprofiler_tool_configure_result_t *tools[2];
 static int state, is_started;
 
+static pid_t starter;
+
+static void wait_for_threads(void)
+{
+    if (getpid() != starter) puts("the real one would hang");
+}
+
 static void finalize(void) {
     for (int i = 0; i < 2; i++)
         if (tools[i] && tools[i]->finalize) tools[i]->finalize(tools[i]->tool_data);
@@ -21,7 +30,9 @@ static void finalize(void) {
 
 static void initialize(Configure *forced) {
     state = -1;
+    starter = getpid();
     atexit(finalize);
+    atexit(wait_for_threads);
     Dl_info self;
     if (IS_1X && dladdr(&state, &self)) setenv("ROCPROFILER_REGISTER_LIBRARY", self.dli_fname, 0);
     const char *listed = getenv("ROCP_TOOL_LIBRARIES");

@@ -11,7 +11,7 @@ use crate::preload::memory::Text;
 use crate::preload::runtimes::bytes;
 use crate::preload::runtimes::vendor::{loaded, open, symbol};
 use crate::preload::sync::{Global, Lock};
-use crate::preload::{environment, gpu, modules};
+use crate::preload::{environment, gpu, modules, objects};
 use crate::sys::elf::contains;
 use crate::sys::raw;
 use core::ffi::{CStr, c_char, c_int, c_void};
@@ -166,6 +166,7 @@ fn join(scene: &Scene, register: &CStr) -> Result<(), &'static [u8]> {
         // A tool that is starting has called the runtime, and holds the lock that joining takes.
         (state >= 0).then_some(()).ok_or(TAKEN)?;
         SDK.set(Some(sdk));
+        objects::object_at(sdk.force_configure as usize).inspect(super::exits::guard);
         // Only the latest versions take a tool after they have started.
         (sdk.force_configure)(super::configure);
     }

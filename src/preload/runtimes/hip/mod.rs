@@ -5,6 +5,7 @@
 
 mod calls;
 mod devices;
+mod exits;
 mod ffi;
 mod joining;
 mod memory;
