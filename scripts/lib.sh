@@ -32,3 +32,10 @@ need_wheels() {
     shift
     [ -d "$folder" ] || python3 -m pip install --quiet --no-deps --target "$folder" "$@"
 }
+
+# need_unpacked PACKAGE: unpacks it into the folder of that name, if apt has it.
+need_unpacked() {
+    [ ! -d "$cache/$1" ] && apt-cache show "$1" 2>/dev/null | grep -q ^Filename: || return 0
+    mkdir -p "$cache"
+    (cd "$cache" && apt-get download -qq "$1" && dpkg-deb --extract "$1"_*.deb "$1" && rm "$1"_*.deb)
+}

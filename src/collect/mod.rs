@@ -309,7 +309,9 @@ impl Collector {
                 Message::Switched => self.tree.context.capture.due = now,
                 Message::Goodbye if letter.pid == self.root => self.farewell = Some(letter.connection),
                 Message::Goodbye => {}
-                Message::Plan | Message::Late | Message::Unpatched => self.tree.context.patcher.take(letter),
+                Message::Plan | Message::Late | Message::Unpatched | Message::OldUnwinder => {
+                    self.tree.context.patcher.take(letter)
+                }
             }
         }
     }

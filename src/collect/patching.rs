@@ -113,6 +113,7 @@ impl Planner {
             // Another thread is still loading it, and will ask for its plan.
             Message::Late if plan.header.announces == 1 => return None,
             Message::Late => "it has no _init to tell of its dlopen; link it without -nostartfiles, or preload it",
+            Message::OldUnwinder => "exceptions would abort with this LLVM libunwind; use version 14 or later",
             Message::Unpatched => {
                 "the system forbids writing to code, there is no free memory near it, or its code differs from its file"
             }

@@ -117,7 +117,7 @@ pub fn notes(profile: &Profile) -> Vec<String> {
         notes.push("nothing was captured: no window opened; check --delay, --start-paused and --only-region".into());
     }
     if profile.run.last.is_some() && !profile.gpus.is_empty() {
-        notes.push("the GPU totals are not cut by --last".into());
+        notes.push("the GPU's busy share and energy are not cut by --last".into());
     }
     notes.extend(profile.run.thinned_by.map(|factor| {
         format!("1 in {factor} samples was kept, so that the UI can open the trace (see --max-samples)")

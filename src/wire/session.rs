@@ -116,6 +116,8 @@ pub enum Message {
     Late,
     /// Its plan could not be applied, or not in whole.
     Unpatched,
+    /// It was left alone, because the process has an unwinder that cannot pass a patched call.
+    OldUnwinder,
     /// The sender is exiting, and waits until the collector closes the connection.
     Goodbye,
 }
@@ -136,6 +138,7 @@ impl Message {
             Self::Plan,
             Self::Late,
             Self::Unpatched,
+            Self::OldUnwinder,
             Self::Goodbye,
         ]
         .into_iter()

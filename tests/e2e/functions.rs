@@ -11,6 +11,7 @@ tests! {
     a_signal_may_come_at_any_instruction,
     exceptions_and_the_ends_of_threads_pass_through,
     exceptions_pass_through_under_other_unwinders,
+    nothing_is_patched_under_an_unwinder_that_would_abort,
     stacks_stay_whole_from_inside,
     stacks_stay_whole_from_outside,
     loaded_libraries_are_patched_and_those_that_cannot_be_are_named,
@@ -101,15 +102,31 @@ fn exceptions_and_the_ends_of_threads_pass_through(scratch: &Scratch) -> Outcome
     Ok(())
 }
 
+/// A shell word for LLVM's libunwind, as `scripts/test` unpacks it.
+fn llvm_unwinder(scratch: &Scratch, version: u32) -> Result<String, String> {
+    let cache = "${XDG_CACHE_HOME:-$HOME/.cache}/rprof-dev";
+    let library = format!("{cache}/libunwind-{version}/usr/lib/llvm-{version}/lib/libunwind.so.1");
+    scratch.needs(&format!("libunwind-{version}"), &format!("test -e {library}")).map(|()| library)
+}
+
 /// Each tells frames apart in a way of its own.
 fn exceptions_pass_through_under_other_unwinders(scratch: &Scratch) -> Outcome {
-    for library in ["libunwind.so.8", "libunwind.so.1"] {
-        scratch.needs(library, &format!("PATH=$PATH:/sbin; ldconfig -p | grep -F {library}"))?;
+    scratch.needs("libunwind.so.8", "PATH=$PATH:/sbin; ldconfig -p | grep -F libunwind.so.8")?;
+    for library in ["libunwind.so.8", &llvm_unwinder(scratch, 14)?] {
         let (profile, summary) =
             patch(scratch, &format!("--functions ::f_ env LD_PRELOAD={library}"), "unwinding_only");
         assert_eq!(profile.calls.find("function", "work::f_throws").unwrap().count, 401);
         assert!(profile.losses.is_empty(), "{summary}");
     }
+    Ok(())
+}
+
+fn nothing_is_patched_under_an_unwinder_that_would_abort(scratch: &Scratch) -> Outcome {
+    scratch.needs("x86-64", "test $(uname -m) = x86_64")?;
+    let options = format!("--functions ::f_ env LD_PRELOAD={}", llvm_unwinder(scratch, 13)?);
+    let (profile, summary) = patch(scratch, &options, "unwinding_only");
+    assert_counts(&profile, &[]);
+    assert!(summary.contains("were not patched: exceptions would abort with this LLVM libunwind"), "{summary}");
     Ok(())
 }
 

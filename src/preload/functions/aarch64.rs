@@ -85,6 +85,11 @@ pub fn prepare() -> bool {
     true
 }
 
+/// The thunks' rules read only ordinary registers here, which every version knows.
+pub fn has_old_unwinder() -> bool {
+    false
+}
+
 pub fn jump(from: usize, to: usize) -> [u8; 4] {
     lengthen(0x1400_0000, to.wrapping_sub(from) as u64).to_le_bytes()
 }

@@ -85,7 +85,7 @@ fn name_of(stub: &Stub) -> Name {
     }
 }
 
-/// Tells the collector, with `Late` or `Unpatched`, that the binary's calls will be missing.
+/// Tells the collector, with the reason, that the binary's calls will be missing.
 pub fn complain(message: Message, path: &CStr) {
     let mut parcel = Parcel::new();
     Fd::open(path).into_iter().for_each(|file| parcel.add(file));
@@ -101,6 +101,9 @@ pub fn patch(object: &Object, path: &CStr, later: bool, publish: impl FnOnce(Are
             return Some(());
         } else if later && header.announces == 0 {
             complain(Message::Late, path);
+            return Some(());
+        } else if arch::has_old_unwinder() {
+            complain(Message::OldUnwinder, path);
             return Some(());
         }
         let area = arch::prepare().then(|| place(object, &header))??;

@@ -5,6 +5,7 @@
 //! Calls and returns stay paired, so the processor predicts each return.
 
 use super::{calls, returns};
+use crate::preload::lookup;
 use crate::wire::plan::{MARK, THUNK_BYTES, THUNK_PAGE, THUNKS};
 use core::arch::{asm, global_asm};
 
@@ -89,6 +90,26 @@ global_asm!(
 /// Whether patching is safe with this build of the library.
 pub fn prepare() -> bool {
     !cfg!(target_feature = "avx")
+}
+
+/// Before version 14, LLVM's libunwind aborts at a rule that reads `rip`, as those of the thunks do.
+pub fn has_old_unwinder() -> bool {
+    const RIP: i32 = 16;
+    let mut found = false;
+    lookup::each_object(|object| {
+        let (Some(init), Some(get)) = (object.function("unw_init_local"), object.function("unw_get_reg")) else {
+            return;
+        };
+        let (mut cursor, mut context) = ([0_u64; 64], [0_u64; 64]);
+        // SAFETY: only LLVM's library has these names. Both buffers are larger than it needs, and a context of zeros
+        // is the end of a stack to it.
+        found |= unsafe {
+            let init: extern "C" fn(*mut u64, *mut u64) -> i32 = core::mem::transmute(init);
+            let get: extern "C" fn(*mut u64, i32, *mut u64) -> i32 = core::mem::transmute(get);
+            init(cursor.as_mut_ptr(), context.as_mut_ptr()) == 0 && get(cursor.as_mut_ptr(), RIP, &mut 0) != 0
+        };
+    });
+    found
 }
 
 pub fn jump(from: usize, to: usize) -> [u8; 5] {
