@@ -1,6 +1,6 @@
 //! `--functions`: exact calls, a program that behaves as it did, and a word on all that is left alone.
 
-use crate::support::{Outcome, Scratch, Stacks, assert_has, tests};
+use crate::support::{CACHE, Outcome, Scratch, Stacks, assert_has, tests};
 use rprof::perfetto::proto::loss::Cause;
 use rprof::profile::Profile;
 use std::collections::BTreeMap;
@@ -104,8 +104,7 @@ fn exceptions_and_the_ends_of_threads_pass_through(scratch: &Scratch) -> Outcome
 
 /// A shell word for LLVM's libunwind, as `scripts/test` unpacks it.
 fn llvm_unwinder(scratch: &Scratch, version: u32) -> Result<String, String> {
-    let cache = "${XDG_CACHE_HOME:-$HOME/.cache}/rprof-dev";
-    let library = format!("{cache}/libunwind-{version}/usr/lib/llvm-{version}/lib/libunwind.so.1");
+    let library = format!("{CACHE}/libunwind-{version}/usr/lib/llvm-{version}/lib/libunwind.so.1");
     scratch.needs(&format!("libunwind-{version}"), &format!("test -e {library}")).map(|()| library)
 }
 
