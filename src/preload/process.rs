@@ -23,7 +23,7 @@ const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 /// All zero is its valid, idle state.
 pub struct Process {
     /// 0 until the collector has been met.
-    pub pid: Cell<u32>,
+    pid: Cell<u32>,
     /// Guards ring 0, the fields below, and writes to the module table.
     pub lock: Lock,
     first_ring: Cell<usize>,

@@ -125,6 +125,6 @@ impl Host for OwnThread {
 
     /// A forked child tells its lines anew.
     fn epoch(&self) -> u64 {
-        !u64::from(process::current().map_or(0, |process| process.pid.get()))
+        !u64::from(process::current().map_or(0, process::Process::pid))
     }
 }
